@@ -1,0 +1,1 @@
+"""Everything that touches CmdStan: the toolchain, builds, the worker, data and draws."""

@@ -1,0 +1,1 @@
+"""From Stan source to likelihood terms to the derived program."""

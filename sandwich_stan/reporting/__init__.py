@@ -1,0 +1,1 @@
+"""Tables, ArviZ trees, plots and the HTML report, from plain labelled data."""

@@ -1,0 +1,1 @@
+"""The statistics, on arrays and callables only."""

@@ -1,0 +1,1 @@
+"""One file a verb, and the steps that the verbs share."""
