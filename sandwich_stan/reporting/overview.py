@@ -1,0 +1,63 @@
+"""A result at a glance, and its printout."""
+
+import textwrap
+from dataclasses import dataclass
+
+import pandas as pd
+
+from sandwich_stan.reporting.tables import as_text, printable
+
+LINE_WIDTH = 100
+# A printout lists this many parameters. Those left out are model-based ones first.
+MOST_SHOWN = 60
+MOST_MODEL_BASED_SHOWN = 8
+MODEL_BASED_NOTE = "* Model-based: it belongs to one group or cluster, so its interval is not calibrated."
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Overview:
+    title: str
+    table: pd.DataFrame  # A summary with 95% intervals, perhaps with a `model_based` column.
+    assumptions: dict[str, str]
+    warnings: tuple[str, ...]
+    verdict: str
+
+    def shown(
+        self, most: int = MOST_SHOWN, most_model_based: int = MOST_MODEL_BASED_SHOWN
+    ) -> tuple[pd.DataFrame, list[str]]:
+        """The rows to show, with model-based labels starred, and the notes that go under them."""
+        table = self.table.drop(columns="model_based", errors="ignore")
+        marked = self.table.get("model_based", pd.Series(False, table.index))
+        table.index = pd.Index([f"{label} *" if star else label for label, star in marked.items()])
+        kept = (~marked & ((~marked).cumsum() <= most)) | (marked & (marked.cumsum() <= most_model_based))
+        notes = [MODEL_BASED_NOTE] if marked.any() else []
+        if not kept.all():
+            notes.append(f"{(~kept).sum():,} more parameters are in summary().")
+        return table[kept.to_numpy()], notes
+
+    def as_text(self) -> str:
+        table, notes = self.shown()
+        lines = [printable(self.title), "", self.caption, as_text(table).rstrip("\n"), *notes, ""]
+        indent = max(map(len, [*self.assumptions, "Verdict"])) + 2
+        for heading, text in self.assumptions.items():
+            lines += _hanging(heading, text, indent)
+        for text in self.warnings:
+            lines += _hanging("Warning", text, indent)
+        return "\n".join([*lines, "", *_hanging("Verdict", self.verdict, indent)])
+
+    @property
+    def caption(self) -> str:
+        if "lower_posterior" in self.table:
+            return "95% intervals, ordinary (_posterior) and adjusted. The ratio is of their widths."
+        return "95% intervals."
+
+
+def _hanging(heading: str, text: str, indent: int) -> list[str]:
+    lines = [
+        line
+        for paragraph in text.splitlines()
+        for line in textwrap.wrap(
+            printable(paragraph.expandtabs(2)), LINE_WIDTH - indent, break_on_hyphens=False
+        )
+    ]
+    return [(f"{heading}:" if number == 0 else "").ljust(indent) + line for number, line in enumerate(lines)]

@@ -1,0 +1,109 @@
+"""A result's table, put into a sentence or two."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+# Widths within this factor of each other count as agreeing. An interval that is too narrow by this much
+# still covers 91% for its nominal 95%, and estimated widths differ by nearly as much under a right model.
+AGREEMENT = 1.15
+
+
+def calibration(ratio: np.ndarray) -> list[str]:
+    """Name each ratio of a width to the calibrated width."""
+    conditions = [ratio < 1 / AGREEMENT, ratio > AGREEMENT, np.isfinite(ratio)]
+    return np.select(conditions, ["too narrow", "too wide", "about right"], "unknown").tolist()
+
+
+def listing(labels: Sequence[str], most: int = 3) -> str:
+    """`a, b and c`, or `a, b, c and 4 more`."""
+    shown = [*labels[:most], f"{len(labels) - most:,} more"] if len(labels) > most else list(labels)
+    return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"
+
+
+def factor_range(ratios: pd.Series) -> str:
+    low, high = (f"{value:.{1 if value >= 2 else 2}f}" for value in (ratios.min(), ratios.max()))
+    return low if low == high else f"{low} to {high}"
+
+
+def calibrated_ratios(table: pd.DataFrame) -> pd.Series:
+    """The ratios of the parameters that are neither constant nor model-based."""
+    ratios = table["ratio"][~table["model_based"]] if "model_based" in table else table["ratio"]
+    return ratios.dropna()
+
+
+def adjustment_verdict(table: pd.DataFrame, warnings: int, noun: str) -> str:
+    """`table["ratio"]` is adjusted over ordinary; `noun` is what it is a ratio of."""
+    ratios = calibrated_ratios(table)
+    narrow = ratios[ratios > AGREEMENT].sort_values(ascending=False)
+    wide = ratios[ratios < 1 / AGREEMENT].sort_values()
+    findings = [
+        f"The ordinary {noun} are too {fault} for {_which(found, ratios)}: "
+        f"the adjusted ones are {factor_range(found)} times as {'wide' if noun == 'intervals' else 'large'}."
+        for fault, found in zip(
+            ("narrow", "wide") if noun == "intervals" else ("small", "large"), (narrow, wide), strict=True
+        )
+        if len(found)
+    ]
+    if not findings:
+        findings = [f"The ordinary and adjusted {noun} agree to within {AGREEMENT - 1:.0%}."]
+    advice = "Nothing casts doubt on the adjusted intervals, provided that the unit is the right one."
+    return " ".join([*findings, _caution(warnings) or advice])
+
+
+def tempering_verdict(table: pd.DataFrame, warnings: int, eta: float) -> str:
+    """`table["ratio"]` is tempered over sandwich."""
+    ratios = calibrated_ratios(table)
+    if ratios.empty:
+        finding = f"With eta = {eta:.3g} there is no sandwich to hold these intervals against."
+    elif faults := _faults(ratios):
+        finding = (
+            f"With eta = {eta:.3g} the intervals are {faults}. "
+            "One learning rate cannot suit every parameter; the sandwich adjustment can."
+        )
+    else:
+        finding = (
+            f"With eta = {eta:.3g} every interval is within {AGREEMENT - 1:.0%} of the sandwich's width."
+        )
+    return f"{finding} {_caution(warnings)}".strip()
+
+
+def bootstrap_verdict(table: pd.DataFrame, warnings: int, failed: int) -> str:
+    """`table["ratio"]` is bootstrap over sandwich."""
+    ratios = calibrated_ratios(table)
+    apart = ratios[(ratios > AGREEMENT) | (ratios < 1 / AGREEMENT)]
+    findings = [f"{failed:,} of the refits failed, so the tails may be too short."] if failed else []
+    if len(apart):
+        findings.append(
+            f"For {_which(apart, ratios)} the bootstrap's spread is {factor_range(apart)} times the "
+            "sandwich's. They part where units are few or the estimate is far from normal: prefer the wider."
+        )
+    elif len(ratios):
+        findings.append(f"The bootstrap and the sandwich agree to within {AGREEMENT - 1:.0%}.")
+    else:
+        findings.append("There is no sandwich estimate to hold these intervals against.")
+    return " ".join([*findings, _caution(warnings)]).strip()
+
+
+def _faults(ratios: pd.Series) -> str:
+    groups = {
+        "narrow": ratios[ratios < 1 / AGREEMENT].sort_values(),
+        "wide": ratios[ratios > AGREEMENT].sort_values(ascending=False),
+    }
+    return ", and ".join(
+        f"too {fault} for {_which(found, ratios)} ({factor_range(found)} times the sandwich's width)"
+        for fault, found in groups.items()
+        if len(found)
+    )
+
+
+def _which(found: pd.Series, among: pd.Series) -> str:
+    return f"all {len(among):,} parameters" if len(found) == len(among) > 2 else listing(list(found.index))
+
+
+def _caution(warnings: int) -> str:
+    if not warnings:
+        return ""
+    which = "the warning" if warnings == 1 else f"the {warnings} warnings"
+    return f"Do not rely on this result before reading {which}."

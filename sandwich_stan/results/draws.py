@@ -1,0 +1,137 @@
+"""What the results that hold draws share: variables, summaries, ArviZ trees, saving and the report."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from sandwich_stan.reporting.labels import as_columns
+from sandwich_stan.results.base import Result, tail_probabilities
+from sandwich_stan.results.evaluator import draw_blocks
+from sandwich_stan.results.record import DrawSet
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from sandwich_stan.results.assessment import Assessment
+    from sandwich_stan.results.predictions import PredictiveCheck
+
+Coords = Mapping[str, Sequence[Any]] | None
+Dims = Mapping[str, Sequence[str]] | None
+
+
+def spread(columns: np.ndarray, prob: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The sd and the ends of the central interval of each column of (chain, draw, p)."""
+    values = np.ascontiguousarray(columns.reshape(columns.shape[0] * columns.shape[1], -1).T)
+    with np.errstate(invalid="ignore"):
+        lower, upper = np.quantile(values, tail_probabilities(prob), axis=1)
+        return values.std(axis=1, ddof=1), lower, upper
+
+
+def quotient(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """NaN for a constant, such as the diagonal of a correlation matrix."""
+    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class DrawsResult(Result):
+    draws: DrawSet
+    sample_stats: dict[str, np.ndarray] = field(default_factory=dict)  # Stan's names -> (chain, draw).
+
+    # The methods whose answers a saved file holds.
+    questions: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def ordinary(self) -> DrawSet | None:
+        """The draws that are a posterior, and so can be used for prediction and comparison."""
+        return self.draws
+
+    @property
+    def draw_sets(self) -> tuple[DrawSet, ...]:
+        return (self.draws,)
+
+    def stan_variable(self, name: str) -> np.ndarray:
+        """One variable's draws, chain after chain: (draws, *shape), as in CmdStanPy."""
+        return self._stan_variable(self.draws, name)
+
+    def to_arviz(self, *, coords: Coords = None, dims: Dims = None) -> "xr.DataTree":
+        """The draws as a tree for ArviZ. Large variables are computed when their values are asked for."""
+        from sandwich_stan.results.trees import build_tree
+
+        return build_tree(self, self.draws, coords, dims)
+
+    def log_likelihood_blocks(self, row_blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """For each array of m row numbers, those rows' terms at the `ordinary` draws: (chain, draw, m)."""
+        return self.evaluator.log_likelihood(self.ordinary or self.draws, row_blocks)
+
+    def _answer(self, question: str, options: dict[str, Any]) -> Any:
+        """Ask the evaluator. The answer under default options is kept: reports and files need it too."""
+        ask = getattr(self.evaluator, question)
+        if options:
+            return ask(self, **options)
+        if question not in self._answers:
+            self._answers[question] = ask(self)
+        return self._answers[question]
+
+    @cached_property
+    def _answers(self) -> dict[str, Any]:
+        return {}
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write one NetCDF file, which `ss.load` and ArviZ both open."""
+        from sandwich_stan.results.storage import save
+
+        return save(self, path)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one HTML file that needs no network."""
+        from sandwich_stan.results.report import write_report
+
+        return write_report(self, path)
+
+    def methods(self) -> str:
+        """A paragraph for a paper."""
+        raise NotImplementedError
+
+    def variables(self, draws: DrawSet, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """name -> (chain, draw, *shape). What is not a parameter is computed from these draws."""
+        shapes = self.record.variables.shapes
+        computed = {
+            name: np.empty((draws.count, *shapes[name])) for name in names if name not in draws.parameters
+        }
+        if computed:
+            blocks = draw_blocks(draws.count)
+            for block, values in zip(
+                blocks, self.evaluator.values(draws, list(computed), blocks), strict=True
+            ):
+                for name, array in computed.items():
+                    array[block] = values[name]
+        found = {name: array.reshape(*draws.shape, *shapes[name]) for name, array in computed.items()}
+        return {name: found[name] if name in found else draws.parameters[name] for name in names}
+
+    def columns(self, draws: DrawSet, names: Sequence[str]) -> np.ndarray:
+        """These variables' elements side by side: (chain, draw, p)."""
+        return as_columns(self.variables(draws, names).values(), leading=2)
+
+    def _stan_variable(self, draws: DrawSet, name: str) -> np.ndarray:
+        (values,) = self.variables(draws, self.record.variables.select([name])).values()
+        return values.reshape(draws.count, *values.shape[2:]).copy()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class PosteriorResult(DrawsResult):
+    """A result whose `ordinary` draws are a posterior, and so can predict."""
+
+    questions: ClassVar[tuple[str, ...]] = ("check_predictions", "assess")
+
+    def check_predictions(self, **options: Any) -> "PredictiveCheck":
+        """How well the model predicts. The options are `new_data`, `replicates` and `adjusted`."""
+        return self._answer("check_predictions", options)
+
+    def assess(self, **options: Any) -> "Assessment":
+        """Each unit's score when it is left out, which is what `ss.compare` compares."""
+        return self._answer("assess", options)

@@ -1,0 +1,278 @@
+"""From an opened model to the parts of a result, and back to the model for what a result computes later."""
+
+import platform
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from sandwich_stan import __version__
+from sandwich_stan.errors import EstimationError, OptionError, SandwichWarning, StorageError
+from sandwich_stan.reporting.labels import as_columns, element_labels
+from sandwich_stan.results.base import DEFAULT_PROB, Result, tail_probabilities
+from sandwich_stan.results.draws import quotient
+from sandwich_stan.results.estimate import SandwichEstimate
+from sandwich_stan.results.evaluator import BLOCK_DRAWS, LOG_LIKELIHOOD, draw_blocks
+from sandwich_stan.results.record import DrawSet, Kind, Record, Route, Variables
+
+if TYPE_CHECKING:
+    from sandwich_stan.results.assessment import Assessment
+    from sandwich_stan.results.diagnosis import Diagnosis
+    from sandwich_stan.results.predictions import PredictiveCheck
+    from sandwich_stan.stats.design import Design
+    from sandwich_stan.workflow.model import Job, Model
+    from sandwich_stan.workflow.options import Options
+
+# The delta method's step, in standard errors: its error is about the square of this.
+_DELTA_STEP = 1e-3
+
+
+@dataclass(frozen=True)
+class ModelEvaluator:
+    """Answers `results.evaluator.Evaluator` by opening the model again for each call."""
+
+    job: "Job"
+    options: "Options | None" = None  # As the user gave them, for new data and refits.
+
+    def values(
+        self, draws: DrawSet, names: Sequence[str], blocks: Iterable[slice]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        points = draws.points.reshape(draws.count, -1)
+        variables = [name for name in names if name != LOG_LIKELIHOOD]
+        rejected = 0
+        with self.job.open() as model:
+            for block in blocks:
+                seed = int(np.random.SeedSequence([self.job.seed, block.start]).generate_state(1)[0] >> 1)
+                found = model.generate(points[block], variables, seed) if variables else {}
+                columns = as_columns(found.values(), leading=1) if found else np.empty((0, 0))
+                rejected += int(np.isnan(columns).all(axis=1).sum()) if columns.size else 0
+                if LOG_LIKELIHOOD in names:
+                    found[LOG_LIKELIHOOD] = model.terms(points[block])
+                yield found
+        if rejected:
+            warnings.warn(
+                f"{', '.join(variables)}: NaN at {rejected:,} of the {draws.kind} draws, where the program "
+                "rejects the draw or leaves the value undefined. Check the constraints and the arguments "
+                "in its transformed parameters and generated quantities.",
+                SandwichWarning,
+                stacklevel=2,
+            )
+
+    def log_likelihood(self, draws: DrawSet, row_blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        points = draws.points.reshape(draws.count, -1)
+        with self.job.open() as model:
+            for rows in row_blocks:
+                only = np.zeros(model.rows.count, dtype=bool)
+                only[rows] = True
+                terms = np.empty((draws.count, len(rows)))
+                for block in draw_blocks(draws.count):
+                    terms[block] = model.terms(points[block], None if only.all() else only)[:, rows]
+                yield terms.reshape(*draws.shape, len(rows))
+
+    def estimate_table(self, estimate: SandwichEstimate, names: Sequence[str], prob: float) -> pd.DataFrame:
+        covariances = estimate.model_covariance, estimate.sandwich_covariance
+        with self.job.open() as model:
+            return _delta_method(
+                model, names, estimate.point, *covariances, estimate.degrees_of_freedom, prob
+            )[0]
+
+    def diagnose(self, result: Any, **options: Any) -> "Diagnosis":
+        from sandwich_stan.workflow.diagnose import diagnose
+
+        return diagnose(result, **options)
+
+    def check_predictions(self, result: Any, **options: Any) -> "PredictiveCheck":
+        from sandwich_stan.workflow.predictions import check_predictions
+
+        return check_predictions(result, **options)
+
+    def assess(self, result: Any, **options: Any) -> "Assessment":
+        from sandwich_stan.workflow.assess import assess
+
+        return assess(result, **options)
+
+
+def live_job(result: Result, purpose: str) -> "Job":
+    """The program and data behind a result. A loaded result has none: its file is never run."""
+    if not isinstance(result.evaluator, ModelEvaluator):
+        raise StorageError(
+            f"{purpose} needs the Stan program, which a loaded result never runs. Fit the model again."
+        )
+    return result.evaluator.job
+
+
+def common_fields(
+    model: "Model",
+    design: "Design",
+    *,
+    target: str,
+    unit: str,
+    correction: str | None,
+    root: str | None,
+    warnings: Iterable[str],
+    notes: Iterable[str] = (),
+    route: Route = "regular",
+    options: "Options | None" = None,
+) -> dict[str, Any]:
+    """The keyword arguments that every result class takes.
+
+    `target` and `unit` are phrases that follow "The target is" and "The unit is".
+    """
+    variables = Variables(
+        shapes={name: tuple(shape) for name, shape in model.shapes.items()},
+        parameters=tuple(model.parameters),
+        transformed=tuple(model.transformed),
+        generated=tuple(model.generated),
+    )
+    record = Record(
+        program=model.job.name,
+        source=model.job.source,
+        variables=variables,
+        target=target,
+        unit=unit,
+        rows=model.rows.count,
+        outcome=model.rows.outcome,
+        outcomes={name: np.array(values) for name, values in model.outcomes().items()},
+        likelihood_statements=tuple(model.likelihood_statements),
+        score_source=model.score_source,
+        correction=correction,
+        root=root,
+        seed=model.job.seed,
+        versions=_versions(),
+        notes=tuple(notes),
+        route=route,
+    )
+    return {
+        "record": record,
+        "design": design,
+        "warnings": tuple(warnings),
+        "evaluator": ModelEvaluator(model.job, options),
+    }
+
+
+def draw_set(model: "Model", points: np.ndarray, kind: Kind) -> DrawSet:
+    """Unconstrained draws of shape (chain, draw, d), with the parameters that they stand for."""
+    flat = model.generate(points.reshape(-1, points.shape[2]), model.parameters, 0)
+    parameters = {name: values.reshape(*points.shape[:2], *values.shape[1:]) for name, values in flat.items()}
+    for name, values in parameters.items():
+        if np.isnan(values).any():
+            raise EstimationError(
+                f"Some {kind} draws of {name} cannot be mapped back to its constraints. The data say too "
+                "little about it: give it a more informative prior, or leave it out of the model."
+            )
+    return DrawSet(kind=kind, points=points, parameters=parameters)
+
+
+def make_estimate(
+    model: "Model",
+    common: dict[str, Any],
+    *,
+    point: np.ndarray,
+    model_covariance: np.ndarray,
+    sandwich_covariance: np.ndarray,
+    degrees_of_freedom: float,
+    scores: np.ndarray,
+    curvature: np.ndarray,
+    score_variance: np.ndarray,
+    model_based: Iterable[str] = (),
+) -> SandwichEstimate:
+    """An estimate from its unconstrained parts. `common` is from `common_fields`."""
+    table, root = _delta_method(
+        model,
+        model.parameters,
+        point,
+        model_covariance,
+        sandwich_covariance,
+        degrees_of_freedom,
+        DEFAULT_PROB,
+    )
+    return SandwichEstimate(
+        **common,
+        model_based=tuple(model_based),
+        covariance=pd.DataFrame(root @ root.T, index=table.index, columns=table.index),
+        table=table,
+        coordinate_names=tuple(model.coordinate_names),
+        point=point,
+        scores=scores,
+        curvature=curvature,
+        score_variance=score_variance,
+        model_covariance=model_covariance,
+        sandwich_covariance=sandwich_covariance,
+        degrees_of_freedom=float(degrees_of_freedom),
+    )
+
+
+def _delta_method(
+    model: "Model",
+    names: Sequence[str],
+    point: np.ndarray,
+    model_covariance: np.ndarray,
+    sandwich_covariance: np.ndarray,
+    degrees_of_freedom: float,
+    prob: float,
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """These variables' summary, and a square root (p, d) of their sandwich covariance."""
+
+    def evaluate(points: np.ndarray, seed: int = 0) -> np.ndarray:
+        found = model.generate(points, names, seed)
+        return as_columns([found[name] for name in names], leading=1)
+
+    def slopes(root: np.ndarray) -> np.ndarray:
+        steps = _DELTA_STEP * root.T
+        return (evaluate(point + steps) - evaluate(point - steps)).T / (2 * _DELTA_STEP)
+
+    labels = element_labels(model.shapes, names)
+    repeats = evaluate(np.tile(point, (BLOCK_DRAWS if set(names) & set(model.generated) else 1, 1)))
+    random = np.flatnonzero(np.ptp(repeats, axis=0) > 0)
+    if len(random):
+        raise OptionError(
+            f"{labels[random[0]]} is drawn at random in generated quantities, so it has no estimate or "
+            "standard error. Summarise it from the draws of ss.sample."
+        )
+
+    root = _square_root(sandwich_covariance)
+    spreads = slopes(root)
+    se_sandwich = np.linalg.norm(spreads, axis=1)
+    se_model = np.linalg.norm(slopes(_square_root(model_covariance)), axis=1)
+
+    # Each element's ends lie along the unconstrained direction that moves it most for a given distance.
+    quantile = stdtrit(degrees_of_freedom, tail_probabilities(prob)[1])
+    steps = quantile * np.nan_to_num(spreads / np.where(se_sandwich > 0, se_sandwich, 1)[:, None]) @ root.T
+    ends = np.empty((2, len(labels)))
+    for block in draw_blocks(len(labels)):
+        ends[:, block] = [np.diagonal(evaluate(point + sign * steps[block])[:, block]) for sign in (-1, 1)]
+    columns = {
+        "mle": repeats[0],
+        "se_model": se_model,
+        "se_sandwich": se_sandwich,
+        "ratio": quotient(se_sandwich, se_model),
+        "lower": np.minimum(ends.min(axis=0), repeats[0]),
+        "upper": np.maximum(ends.max(axis=0), repeats[0]),
+    }
+    return pd.DataFrame(columns, index=pd.Index(labels, name="parameter")), spreads
+
+
+def _square_root(covariance: np.ndarray) -> np.ndarray:
+    """R with R R' = covariance, which may be singular. Taken on correlations, to keep its digits."""
+    scale = np.sqrt(np.diag(covariance))
+    scale = np.where(scale > 0, scale, 1)
+    values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+    return scale[:, None] * vectors * np.sqrt(values.clip(0))
+
+
+def _versions() -> dict[str, str]:
+    from importlib.metadata import version
+
+    from sandwich_stan.engine.toolchain import dotted, find_toolchain
+
+    return {
+        "sandwich-stan": __version__,
+        "CmdStan": dotted(find_toolchain().version),
+        "CmdStanPy": version("cmdstanpy"),
+        "NumPy": np.__version__,
+        "Python": platform.python_version(),
+    }
