@@ -1,0 +1,199 @@
+"""Posterior draws, in from any Stan interface and out as Stan CSV."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sandwich_stan.engine.columns import column_names
+from sandwich_stan.engine.stan_csv import ADJUSTED_MARK, read_chain
+from sandwich_stan.errors import DrawsError, StorageError
+
+# The sampler's columns, in its own order, by their names in ArviZ.
+SAMPLER_COLUMNS = {
+    "lp": "lp__",
+    "acceptance_rate": "accept_stat__",
+    "step_size": "stepsize__",
+    "tree_depth": "treedepth__",
+    "n_steps": "n_leapfrog__",
+    "diverging": "divergent__",
+    "energy": "energy__",
+}
+_OTHER_FITS = {
+    "CmdStanMLE": "the result of optimization",
+    "CmdStanVB": "a variational approximation",
+    "CmdStanPathfinder": "a variational approximation (Pathfinder)",
+    "CmdStanLaplace": "a Laplace approximation",
+    "CmdStanGQ": "standalone generated quantities",
+}
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Variables of shape (chain, draw, *shape), and the sampler's columns (chain, draw) under Stan's names.
+
+    A tuple's members are "t.1", "t.2"; a complex variable has a last axis of 2. `seed` is None unless one
+    seed is known to reproduce every chain's transformed data.
+    """
+
+    variables: dict[str, np.ndarray]
+    sample_stats: dict[str, np.ndarray]
+    seed: int | None = None
+    significant_figures: int | None = None
+
+
+def read_draws(fit: Any, names: Collection[str] | Mapping[str, tuple[int, ...]] | None = None) -> Draws:
+    """Read variables from a CmdStanMCMC, Stan CSV files or their folder, or a DataTree.
+
+    Names that the draws lack are left out, since a variable of size zero has no columns. Map each name to
+    its shape instead to have every one present, and of that shape.
+    """
+    if kind := _OTHER_FITS.get(type(fit).__name__):
+        raise DrawsError(f"The fit is {kind}, not posterior draws. Give the result of CmdStanModel.sample.")
+    if hasattr(fit, "children") or hasattr(fit, "posterior"):
+        draws = _read_tree(fit, names)
+    else:
+        draws = _read_files(_paths(getattr(fit, "csv_files", fit)), names)
+    if isinstance(names, Mapping):
+        _check_shapes(draws, names)
+    return draws
+
+
+def _paths(fit: Any) -> list[Path]:
+    if isinstance(fit, Iterator):  # such as Path.glob, whose order is arbitrary
+        fit = sorted(fit, key=str)
+    if isinstance(fit, (str, os.PathLike)):
+        paths = sorted(Path(fit).glob("*.csv")) if Path(fit).is_dir() else [Path(fit)]
+    elif isinstance(fit, Sequence) and all(isinstance(path, (str, os.PathLike)) for path in fit):
+        paths = [Path(path) for path in fit]
+    else:
+        raise DrawsError(
+            f"The fit is a {type(fit).__name__}. Give a CmdStanMCMC, Stan CSV paths or a DataTree."
+        )
+    if not paths:
+        raise DrawsError(f"Found no Stan CSV files in {fit}. Give one file a chain.")
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise DrawsError("A Stan CSV file is named twice. Give each chain once.")
+    return paths
+
+
+def _read_files(paths: Sequence[Path], names: Collection[str] | None) -> Draws:
+    chains = [read_chain(path, names) for path in paths]
+    shapes = [{name: values.shape for name, values in chain.variables.items()} for chain in chains]
+    for path, shape in zip(paths, shapes, strict=True):
+        if shape["lp__"] != shapes[0]["lp__"]:
+            raise DrawsError(
+                f"{path} has {shape['lp__'][0]:,} draws, but {paths[0]} has {shapes[0]['lp__'][0]:,}. "
+                "Give chains of one length."
+            )
+        if shape != shapes[0]:
+            raise DrawsError(f"{path} and {paths[0]} hold different variables. Give the chains of one fit.")
+    stacked = {name: np.stack([chain.variables[name] for chain in chains]) for name in shapes[0]}
+    seeds = {chain.seed for chain in chains}
+    return Draws(
+        variables={name: values for name, values in stacked.items() if not name.endswith("__")},
+        sample_stats={name: values for name, values in stacked.items() if name.endswith("__")},
+        seed=seeds.pop() if len(seeds) == 1 else None,
+        significant_figures=min(chain.significant_figures for chain in chains),
+    )
+
+
+def _read_tree(tree: Any, names: Collection[str] | None) -> Draws:
+    posterior = getattr(tree, "posterior", None)
+    if posterior is None or not {"chain", "draw"} <= set(posterior.dims):
+        raise DrawsError("The DataTree needs a group `posterior`, with the dimensions chain and draw.")
+
+    def values(variable: Any) -> np.ndarray:
+        array = variable.transpose("chain", "draw", ...).to_numpy()
+        return np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array.astype(float)
+
+    stats = getattr(getattr(tree, "sample_stats", None), "data_vars", {})
+    return Draws(
+        variables={
+            name: values(v) for name, v in posterior.data_vars.items() if names is None or name in names
+        },
+        sample_stats={
+            column: values(stats[name]) for name, column in SAMPLER_COLUMNS.items() if name in stats
+        },
+    )
+
+
+def _check_shapes(draws: Draws, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    remedy = "Give the program and data that made these draws."
+    for name, shape in shapes.items():
+        if 0 in shape:
+            continue
+        if name not in draws.variables:
+            raise DrawsError(f"The draws lack the program's parameter {name}. {remedy}")
+        if (found := draws.variables[name].shape[2:]) != tuple(shape):
+            raise DrawsError(
+                f"{name} has shape {found} in the draws, but {tuple(shape)} in the program. {remedy}"
+            )
+    size = next((values.shape[:2] for values in draws.variables.values()), (0, 0))
+    draws.variables.update({name: np.empty((*size, *shape)) for name, shape in shapes.items() if 0 in shape})
+
+
+def write_csv(draws: Draws, path: Path, model: str = "model") -> list[Path]:
+    """Write adjusted draws as CmdStan would, one file a chain: `a.csv` gives `a_1.csv`, `a_2.csv`, ...
+
+    R's readers need the sampler's columns, so any that `draws` lacks are written as zeros.
+    """
+    chains, count = next(iter(draws.variables.values())).shape[:2]
+    stats = {
+        name: draws.sample_stats.get(name, np.zeros((chains, count))) for name in SAMPLER_COLUMNS.values()
+    }
+    variables = stats | draws.variables
+    header = [column for name, values in variables.items() for column in column_names(name, values.shape[2:])]
+    paths = [path.with_name(f"{path.name.removesuffix('.csv')}_{chain + 1}.csv") for chain in range(chains)]
+    for chain, target in enumerate(paths):
+        table = np.hstack([values[chain].reshape(count, -1, order="F") for values in variables.values()])
+        settings = {"count": count, "id": chain + 1, "seed": draws.seed or 0, "mark": ADJUSTED_MARK}
+        name = "".join(letter if letter.isalnum() else "_" for letter in model)
+        try:
+            with target.open("w", encoding="utf-8") as file:
+                file.write(_HEADER.format(model=name, columns=",".join(header), **settings))
+                np.savetxt(file, table, fmt="%.17g", delimiter=",")
+                file.write(_FOOTER)
+        except OSError as error:
+            raise StorageError(f"Cannot write {target}: {error.strerror}.") from error
+    return paths
+
+
+_HEADER = """\
+# stan_version_major = 2
+# stan_version_minor = 37
+# stan_version_patch = 0
+# model = {model}_model
+# {mark} = 1
+# method = sample
+#   sample
+#     num_samples = {count}
+#     num_warmup = 0
+#     save_warmup = 0
+#     thin = 1
+#     adapt
+#       engaged = 0
+#     algorithm = hmc
+#       hmc
+#         engine = nuts
+#           nuts
+#             max_depth = 10
+#         metric = unit_e
+#         stepsize = 1
+# id = {id}
+# random
+#   seed = {seed}
+# output
+#   sig_figs = 17
+{columns}
+"""
+_FOOTER = """\
+#
+#  Elapsed Time: 0 seconds (Warm-up)
+#                0 seconds (Sampling)
+#                0 seconds (Total)
+#
+"""
