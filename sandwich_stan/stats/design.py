@@ -12,7 +12,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sandwich_stan.errors import OptionError
-from sandwich_stan.stats.labels import Codes, Column, read_column, to_amounts, to_codes, to_periods
+from sandwich_stan.stats.labels import (
+    Codes,
+    Column,
+    plain_labels,
+    read_column,
+    to_amounts,
+    to_codes,
+    to_periods,
+)
 from sandwich_stan.stats.likelihood import Array
 from sandwich_stan.stats.units import Layer
 
@@ -137,7 +145,8 @@ class _PlainRows:
     def select(self, values: Any, option: str) -> Any:
         if len(values) != self.count:
             raise OptionError(
-                f"{option} has {len(values):,} values, but there are {self.count:,} rows. Give one value a row."
+                f"{option} has {len(values):,} values, but there are {self.count:,} rows. Give one value a "
+                "row."
             )
         return values
 
@@ -220,8 +229,8 @@ def _counts(column: Column) -> Array:
     broken = counts != np.round(counts)
     if broken.any():
         raise OptionError(
-            f"{column.name} is {counts[broken.argmax()]:g} in row {broken.argmax() + 1:,}, but counts rows, so "
-            "must be whole. If the program's multipliers weight one row each, give frequency=False."
+            f"{column.name} is {counts[broken.argmax()]:g} in row {broken.argmax() + 1:,}, but counts rows, "
+            "so must be whole. If the program's multipliers weight one row each, give frequency=False."
         )
     return counts
 
@@ -233,8 +242,8 @@ def _clusterings(cluster: Any) -> list[Any]:
     if len(cluster) > MOST_CLUSTERINGS:
         if all(pd.api.types.is_list_like(item) for item in cluster):
             raise OptionError(
-                f"cluster is a list of {len(cluster):,} arrays, but at most {MOST_CLUSTERINGS} clusterings are "
-                "supported. Give one array for each clustering, with one label a row."
+                f"cluster is a list of {len(cluster):,} arrays, but at most {MOST_CLUSTERINGS} clusterings "
+                "are supported. Give one array for each clustering, with one label a row."
             )
         return [cluster]
     texts = [item for item in cluster if isinstance(item, str)]
@@ -297,12 +306,13 @@ def _stratified(design: Design, column: Column) -> Design:
     first_rows = np.unique(index, return_index=True)[1]
     strata, labels = codes[first_rows], layer.labels[layer.index[first_rows]]
     if len(first_rows) > layer.cells:
-        labels = np.array([f"{x} in stratum {names[h]}" for x, h in zip(labels, strata, strict=True)], object)
+        labels = np.array([f"{x} in stratum {names[h]}" for x, h in zip(labels, strata, strict=True)])
     lonely = np.flatnonzero(np.bincount(strata) == 1)
     if len(lonely):
         raise OptionError(
-            f"Stratum {names[lonely[0]]!r} of {column.name} has one sampling unit, so its variance cannot be "
-            f"estimated ({len(lonely):,} of {len(names):,} strata are so). Merge each with a similar stratum."
+            f"Stratum {names[lonely[0]].item()!r} of {column.name} has one sampling unit, so its variance "
+            f"cannot be estimated ({len(lonely):,} of {len(names):,} strata are so). Merge each with a "
+            "similar stratum."
         )
     description = (
         f"The unit is the {'row' if layer.is_rows else 'sampling unit'}: {len(strata):,} of them, "
@@ -321,8 +331,7 @@ def _over_time(positions: Codes, time: Column | None, lags: Any) -> Design:
     window = _window(lags, len(seen))
     # Periods a window or more apart share no window, so a longer gap changes nothing.
     cells = np.append(0, np.cumsum(np.minimum(np.diff(seen), window)))
-    names = np.full(cells[-1] + 1, None, dtype=object)
-    names[cells] = np.asarray(pd.Series(labels).iloc[first_rows], dtype=object)
+    names = np.repeat(plain_labels(pd.Series(labels).iloc[first_rows]), np.append(np.diff(cells), 1))
     noun = "row" if time is None else time.key or "period"
     layer = Layer(cells[inverse], len(names), noun, names, factor=1 / window, window=window)
     reach = f"dependent up to {window - 1:,} lag{'s' * (window != 2)}"

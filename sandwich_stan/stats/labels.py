@@ -44,7 +44,8 @@ def read_column(
         raise OptionError(f"{name} is a {type(given).__name__}. Give a key of the data, or one value a row.")
     if getattr(given, "ndim", 1) != 1 or any(map(pd.api.types.is_list_like, pd.Series(given).iloc[:1])):
         raise OptionError(
-            f"{name} is not one-dimensional. Give one value a row; for multiway clusters, a list of such arrays."
+            f"{name} is not one-dimensional. Give one value a row; for multiway clusters, a list of such "
+            "arrays."
         )
     series = pd.Series(given)
     # Selecting positions, and not values, keeps categories and time zones.
@@ -62,7 +63,12 @@ def read_column(
 def to_codes(column: Column) -> tuple[Codes, NDArray[Any]]:
     """Each row's group, counted from 0, and the groups' labels. Unused categories are dropped."""
     codes, labels = pd.factorize(column.values)
-    return codes.astype(np.int64), np.asarray(labels, dtype=object)
+    return codes.astype(np.int64), plain_labels(pd.Series(np.asarray(labels)))
+
+
+def plain_labels(labels: pd.Series) -> NDArray[Any]:
+    """Numbers or text, which can be saved with a result."""
+    return labels.to_numpy() if labels.dtype.kind in "iuf" else labels.astype(str).to_numpy(dtype=str)
 
 
 def to_amounts(column: Column) -> Array:
@@ -171,6 +177,6 @@ def _decimal_grid(numbers: Array, name: str) -> tuple[Codes, str]:
 
 def _uneven(name: str) -> OptionError:
     return OptionError(
-        f"{name} is not on an evenly spaced grid, so a lag has no length. Round the times to periods, such as "
-        "days or months."
+        f"{name} is not on an evenly spaced grid, so a lag has no length. Round the times to periods, such "
+        "as days or months."
     )

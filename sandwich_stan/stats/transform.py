@@ -47,13 +47,8 @@ def matrix_root(matrix: Array) -> Array:
     return (vectors * np.sqrt(np.maximum(values, 0.0))) @ vectors.T
 
 
-def principal_root(basis: Array, variance: Array) -> Array:
-    """C = (I^-1 J)^(1/2), where basis basis' = I^-1 and `variance` is the whitened J."""
-    return basis @ matrix_root(variance) @ dual_of(basis)
-
-
 def symmetric_root(basis: Array, variance: Array) -> Array:
-    """C = (I^-1 J I^-1)^(1/2) I^(1/2), with the arguments of `principal_root`.
+    """C = (I^-1 J I^-1)^(1/2) I^(1/2), where basis basis' = I^-1 and `variance` is the whitened J.
 
     The symmetric root of F F' is F times a rotation. Applying that rotation, and never the ill-conditioned
     root itself, keeps C I^-1 C' exact on badly scaled problems.

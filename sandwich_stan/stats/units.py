@@ -31,7 +31,7 @@ class Layer:
     index: Codes  # (n,) each row's cell
     cells: int
     noun: str  # what a cell is called: "row", "clinic", "period"
-    labels: NDArray[Any]  # (cells,) None for a period that holds no row
+    labels: NDArray[Any]  # (cells,) numbers or text; a gap in time repeats the label before it
     factor: float = 1.0
     window: int = 1
     strata: Codes | None = None  # (cells,)
@@ -83,7 +83,7 @@ class Layer:
         return units[self.index]
 
     def cell_name(self, cell: int) -> str:
-        label = self.labels[cell]
+        label = self.labels[cell].item()
         return f"{self.noun} {label!r}" if isinstance(label, str) else f"{self.noun} {label}"
 
     def unit_name(self, unit: int) -> str:
