@@ -23,7 +23,7 @@ def listing(labels: Sequence[str], most: int = 3) -> str:
 
 
 def factor_range(ratios: pd.Series) -> str:
-    low, high = (f"{value:.{1 if value >= 2 else 2}f}" for value in (ratios.min(), ratios.max()))
+    low, high = (f"{value:.{1 if ratios.min() >= 1.5 else 2}f}" for value in (ratios.min(), ratios.max()))
     return low if low == high else f"{low} to {high}"
 
 

@@ -1,6 +1,7 @@
 """What the results that hold draws share: variables, summaries, ArviZ trees, saving and the report."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from sandwich_stan.errors import SandwichError, SandwichWarning
 from sandwich_stan.reporting.labels import as_columns
 from sandwich_stan.results.base import Result, tail_probabilities
 from sandwich_stan.results.evaluator import draw_blocks
@@ -66,20 +68,7 @@ class DrawsResult(Result):
 
     def log_likelihood_blocks(self, row_blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """For each array of m row numbers, those rows' terms at the `ordinary` draws: (chain, draw, m)."""
-        return self.evaluator.log_likelihood(self.ordinary or self.draws, row_blocks)
-
-    def _answer(self, question: str, options: dict[str, Any]) -> Any:
-        """Ask the evaluator. The answer under default options is kept: reports and files need it too."""
-        ask = getattr(self.evaluator, question)
-        if options:
-            return ask(self, **options)
-        if question not in self._answers:
-            self._answers[question] = ask(self)
-        return self._answers[question]
-
-    @cached_property
-    def _answers(self) -> dict[str, Any]:
-        return {}
+        return self.evaluator.log_likelihood(self.ordinary or self.draws, row_blocks)  # type: ignore
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one NetCDF file, which `ss.load` and ArviZ both open."""
@@ -116,6 +105,27 @@ class DrawsResult(Result):
     def columns(self, draws: DrawSet, names: Sequence[str]) -> np.ndarray:
         """These variables' elements side by side: (chain, draw, p)."""
         return as_columns(self.variables(draws, names).values(), leading=2)
+
+    def answer_or_refusal(self, question: str) -> Any:
+        """For a file or a report, which records warnings and refusals instead of raising them."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", SandwichWarning)
+            try:
+                return self._answer(question, {})
+            except SandwichError as refusal:
+                return refusal
+
+    def _answer(self, question: str, options: dict[str, Any]) -> Any:
+        """Ask the evaluator. The answer under default options is kept: reports and files need it too."""
+        if options:
+            return self.evaluator.answer(self, question, options)
+        if question not in self._answers:
+            self._answers[question] = self.evaluator.answer(self, question, {})
+        return self._answers[question]
+
+    @cached_property
+    def _answers(self) -> dict[str, Any]:
+        return {}
 
     def _stan_variable(self, draws: DrawSet, name: str) -> np.ndarray:
         (values,) = self.variables(draws, self.record.variables.select([name])).values()

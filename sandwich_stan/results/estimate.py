@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from sandwich_stan.reporting.labels import element_labels
 from sandwich_stan.reporting.verdicts import adjustment_verdict
 from sandwich_stan.results.base import DEFAULT_PROB, Result, VarNames, tail_probabilities
 
@@ -39,8 +40,8 @@ class SandwichEstimate(Result):
         """
         tail_probabilities(prob)
         names = self.record.variables.select(var_names)
-        if prob == DEFAULT_PROB and tuple(names) == self.record.variables.parameters:
-            table = self.table
+        if prob == DEFAULT_PROB and set(names) <= set(self.record.variables.parameters):
+            table = self.table.loc[element_labels(self.record.variables.shapes, names)]
         else:
             table = self.evaluator.estimate_table(self, names, prob)
         return self._table(list(table.index), {name: table[name].to_numpy() for name in table})

@@ -13,10 +13,7 @@ import pandas as pd
 from sandwich_stan.results.record import DrawSet
 
 if TYPE_CHECKING:
-    from sandwich_stan.results.assessment import Assessment
-    from sandwich_stan.results.diagnosis import Diagnosis
     from sandwich_stan.results.estimate import SandwichEstimate
-    from sandwich_stan.results.predictions import PredictiveCheck
 
 # The name under which `Evaluator.values` gives the pointwise log-likelihood. No Stan variable can have it.
 LOG_LIKELIHOOD = "log_likelihood__"
@@ -31,20 +28,22 @@ def draw_blocks(count: int) -> list[slice]:
     return [slice(start, min(start + BLOCK_DRAWS, count)) for start in range(0, count, BLOCK_DRAWS)]
 
 
+def chain_segments(block: slice, length: int) -> Iterator[tuple[tuple[int, slice], slice]]:
+    """A block's part in each chain of `length` draws: its index into (chain, draw), and into the block."""
+    for chain in range(block.start // length, (block.stop - 1) // length + 1):
+        start, stop = max(block.start, chain * length), min(block.stop, (chain + 1) * length)
+        in_chain = slice(start - chain * length, stop - chain * length)
+        yield (chain, in_chain), slice(start - block.start, stop - block.start)
+
+
 class Evaluator(Protocol):
     def values(
         self, draws: DrawSet, names: Sequence[str], blocks: Iterable[slice]
     ) -> Iterator[dict[str, np.ndarray]]:
         """For each of `draw_blocks`' blocks, the variables that are not parameters: name -> (k, *shape)."""
 
-    def log_likelihood(self, draws: DrawSet, row_blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """For each array of m row numbers, those rows' unweighted terms at every draw: (chain, draw, m)."""
-
     def estimate_table(self, estimate: "SandwichEstimate", names: Sequence[str], prob: float) -> pd.DataFrame:
         """An estimate's summary of these variables."""
 
-    def diagnose(self, result: Any, **options: Any) -> "Diagnosis": ...
-
-    def check_predictions(self, result: Any, **options: Any) -> "PredictiveCheck": ...
-
-    def assess(self, result: Any, **options: Any) -> "Assessment": ...
+    def answer(self, result: Any, question: str, options: dict[str, Any]) -> Any:
+        """The value of one of a result's `questions`, such as "diagnose"."""

@@ -49,6 +49,7 @@ class Record:
     target: str  # What the intervals are for, as a phrase.
     unit: str  # What was taken as independent, as a phrase with its count.
     rows: int
+    positions: np.ndarray  # (rows,) Where each row is in the outcome, counted from 0.
     outcome: str  # Such as "y, line 13".
     outcomes: dict[str, np.ndarray]  # The observed outcome variables that are data.
     likelihood_statements: tuple[str, ...]

@@ -4,6 +4,7 @@ import platform
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,15 +21,14 @@ from sandwich_stan.results.evaluator import BLOCK_DRAWS, LOG_LIKELIHOOD, draw_bl
 from sandwich_stan.results.record import DrawSet, Kind, Record, Route, Variables
 
 if TYPE_CHECKING:
-    from sandwich_stan.results.assessment import Assessment
-    from sandwich_stan.results.diagnosis import Diagnosis
-    from sandwich_stan.results.predictions import PredictiveCheck
     from sandwich_stan.stats.design import Design
     from sandwich_stan.workflow.model import Job, Model
     from sandwich_stan.workflow.options import Options
 
 # The delta method's step, in standard errors: its error is about the square of this.
 _DELTA_STEP = 1e-3
+
+_VERBS = {"diagnose": "diagnose", "check_predictions": "predictions", "assess": "assess"}
 
 
 @dataclass(frozen=True)
@@ -80,20 +80,11 @@ class ModelEvaluator:
                 model, names, estimate.point, *covariances, estimate.degrees_of_freedom, prob
             )[0]
 
-    def diagnose(self, result: Any, **options: Any) -> "Diagnosis":
-        from sandwich_stan.workflow.diagnose import diagnose
-
-        return diagnose(result, **options)
-
-    def check_predictions(self, result: Any, **options: Any) -> "PredictiveCheck":
-        from sandwich_stan.workflow.predictions import check_predictions
-
-        return check_predictions(result, **options)
-
-    def assess(self, result: Any, **options: Any) -> "Assessment":
-        from sandwich_stan.workflow.assess import assess
-
-        return assess(result, **options)
+    def answer(self, result: Any, question: str, options: dict[str, Any]) -> Any:
+        # These verbs import this module, and SciPy's and ArviZ's slow parts.
+        return getattr(import_module(f"sandwich_stan.workflow.{_VERBS[question]}"), question)(
+            result, **options
+        )
 
 
 def live_job(result: Result, purpose: str) -> "Job":
@@ -135,6 +126,7 @@ def common_fields(
         target=target,
         unit=unit,
         rows=model.rows.count,
+        positions=np.asarray(model.rows.positions),
         outcome=model.rows.outcome,
         outcomes={name: np.array(values) for name, values in model.outcomes().items()},
         likelihood_statements=tuple(model.likelihood_statements),

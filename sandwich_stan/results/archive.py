@@ -1,0 +1,95 @@
+"""The evaluator of a loaded result: it reads what a fresh result would compute."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from sandwich_stan import errors
+from sandwich_stan.errors import StorageError
+from sandwich_stan.reporting.labels import element_labels
+from sandwich_stan.results.estimate import SandwichEstimate
+from sandwich_stan.results.evaluator import chain_segments
+from sandwich_stan.results.record import DrawSet
+
+IDENTITY = "sandwich_stan_id"
+_REFIT = "A loaded result never runs its Stan program, so fit the model again for that."
+
+
+@dataclass(eq=False)
+class Archive:
+    path: Path
+    identity: str
+    # (kind of draws, variable) -> its values (chain, draw, *shape), or for a large one its path in the file.
+    variables: dict[tuple[str, str], np.ndarray | str] = field(default_factory=dict, repr=False)
+    answers: dict[str, Any] = field(default_factory=dict, repr=False)
+    refusals: dict[str, tuple[str, str]] = field(default_factory=dict)  # question -> error's class and text.
+    estimate_tables: dict[float, pd.DataFrame] = field(default_factory=dict, repr=False)
+
+    def values(
+        self, draws: DrawSet, names: Sequence[str], blocks: Iterable[slice]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        for name in names:
+            if (draws.kind, name) not in self.variables:
+                raise StorageError(
+                    f"{self.path} does not hold {name}. The pointwise log-likelihood of a sandwich fit is in "
+                    f"to_arviz(adjusted=False). {_REFIT}"
+                )
+        sources = {name: self.variables[draws.kind, name] for name in names}
+        with ExitStack() as stack:
+            if any(isinstance(source, str) for source in sources.values()):
+                file = stack.enter_context(self._reopened())
+                sources = {
+                    name: file[found] if isinstance(found, str) else found for name, found in sources.items()
+                }
+            for block in blocks:
+                segments = [key for key, _ in chain_segments(block, draws.shape[1])]
+                yield {
+                    name: np.concatenate([source[key] for key in segments])
+                    for name, source in sources.items()
+                }  # type: ignore[index]
+
+    def estimate_table(self, estimate: SandwichEstimate, names: Sequence[str], prob: float) -> pd.DataFrame:
+        if prob not in self.estimate_tables or not set(names) <= set(estimate.record.variables.parameters):
+            levels = ", ".join(map(str, sorted(self.estimate_tables)))
+            raise StorageError(
+                f"{self.path} holds the estimate's parameters at prob = {levels} only. {_REFIT}"
+            )
+        return self.estimate_tables[prob].loc[element_labels(estimate.record.variables.shapes, names)]
+
+    def answer(self, result: Any, question: str, options: dict[str, Any]) -> Any:
+        # Refits only refine an assessment, and the saved one has had the default number of them.
+        given = [
+            name
+            for name, value in options.items()
+            if name != "refits" and value is not None and value is not False
+        ]
+        if given:
+            raise StorageError(
+                f"{self.path} holds the answer of {question}() without {given[0]}= only. {_REFIT}"
+            )
+        if question in self.refusals:
+            kind, text = self.refusals[question]
+            kinds = {error.__name__: error for error in errors.SandwichError.__subclasses__()}
+            raise kinds.get(kind, errors.SandwichError)(text)
+        return self.answers[question]
+
+    @contextmanager
+    def _reopened(self) -> Iterator[h5py.File]:
+        remedy = (
+            "Large variables are read from it when they are needed, so keep it in place, or load it again."
+        )
+        try:
+            with h5py.File(self.path) as file:
+                if file.attrs.get(IDENTITY) != self.identity:
+                    raise StorageError(
+                        f"{self.path} now holds another result than was loaded from it. {remedy}"
+                    )
+                yield file
+        except OSError as error:
+            raise StorageError(f"{self.path} can no longer be read ({error}). {remedy}") from error
