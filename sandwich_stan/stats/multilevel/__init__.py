@@ -1,0 +1,1 @@
+"""Models with latent values: finding their groups, and adjusting their global parameters."""

@@ -1,0 +1,171 @@
+"""The sandwich for a multilevel model: adjust the global parameters, and let the rest follow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sandwich_stan.errors import DrawsError, EstimationError
+from sandwich_stan.stats import thresholds
+from sandwich_stan.stats.derivatives import dual_of, symmetric
+from sandwich_stan.stats.doubts import unit_doubts
+from sandwich_stan.stats.labels import Codes
+from sandwich_stan.stats.leverage import inflate
+from sandwich_stan.stats.likelihood import Array, Mask
+from sandwich_stan.stats.multilevel.chart import Chart, Regression, Roles
+from sandwich_stan.stats.multilevel.probe import Hierarchy
+from sandwich_stan.stats.multilevel.scores import MarginalScores, UnitScorer
+from sandwich_stan.stats.multilevel.structure import Structure
+from sandwich_stan.stats.transform import Transform, floored, matrix_root
+
+# Scores are taken at this many draws from each half of the sample, or more where the regression needs them.
+_SCORED_DRAWS = 200
+_DRAWS_A_COEFFICIENT = 8
+_FEWEST_DRAWS = 100
+_MOST_HELD_SCALES = 12
+_MOST_CURVATURE_ENTRIES = 100_000_000
+
+
+@dataclass(frozen=True)
+class MultilevelAdjustment:
+    """Adjusted draws. The matrices are sums, on the unconstrained scale of the a `adjusted` coordinates."""
+
+    points: Array  # in the shape of the draws
+    adjusted: Codes  # (a,)
+    model_based: Mask  # (d,)
+    centre: Array  # (a,): the posterior mean
+    transform: Array  # (a, a): C
+    curvature: Array  # (a, a): the inverse of the posterior covariance
+    score_variance: Array  # (a, a): the prior's curvature included, and before the floor
+    scores: Array  # (G, a): marginal, for the units of the structure's design
+    degrees_of_freedom: float
+    doubts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Variance:
+    """One grouping's whitened results."""
+
+    matrix: Array
+    scores: Array
+    inflated: Array
+    leverage: Array
+
+
+def adjust(
+    model: Hierarchy, structure: Structure, points: Array, rng: np.random.Generator
+) -> MultilevelAdjustment:
+    """Adjust unconstrained draws (..., d), whose order is chain by chain."""
+    draws = points.reshape(-1, model.dimension)
+    _check_size(structure, len(draws))
+    chart = _choose_chart(model, structure, draws)
+    width = len(chart.adjusted)
+
+    halves = np.array_split(draws, 2)
+    crosswise = list(zip(halves, [chart.followers(half) for half in reversed(halves)], strict=True))
+    variances = [
+        _variance(UnitScorer(model, grouping, structure.rescaled), chart, crosswise)
+        for grouping in structure.groupings
+    ]
+    # Crossed groupings each add their excess over the model's own variance. None may take any away.
+    identity = np.eye(width)
+    root = matrix_root(identity + sum(floored(each.matrix, 1.0) - identity for each in variances))
+    nu = structure.groupings[0].groups - 1
+
+    followers = chart.followers(draws)
+    whitened = chart.whiten(draws)
+    shifts = Transform(np.zeros(width), root, nu).apply(whitened, rng) - whitened
+    centre = draws.mean(axis=0)
+    basis = (chart.move(np.tile(centre, (width, 1)), 1e-3 * identity, followers) - centre)[
+        :, chart.adjusted
+    ].T * 1e3
+    dual = dual_of(basis)
+
+    first = variances[0]
+    # A unit without rows, such as a level that was never observed, has no place in the design.
+    order = np.zeros(structure.design.units, dtype=np.int64)
+    order[structure.design.unit_of_row] = structure.groupings[0].partition.of_row
+    names = [model.coordinate_names[coordinate] for coordinate in chart.adjusted]
+    doubts = unit_doubts(structure.design, names, basis, first.inflated[order], first.leverage[order])
+    return MultilevelAdjustment(
+        points=chart.move(draws, shifts, followers).reshape(points.shape),
+        adjusted=chart.adjusted,
+        model_based=~np.isin(np.arange(model.dimension), chart.adjusted),
+        centre=centre[chart.adjusted],
+        transform=basis @ root @ dual,
+        curvature=dual.T @ dual,
+        score_variance=dual.T @ (identity + sum(each.matrix - identity for each in variances)) @ dual,
+        scores=first.scores[order] @ dual,
+        degrees_of_freedom=nu,
+        doubts=(*structure.doubts, *doubts),
+    )
+
+
+def _check_size(structure: Structure, draws: int) -> None:
+    width = len(structure.global_coordinates)
+    needed = _draws_needed(width)
+    if draws < needed:
+        raise DrawsError(
+            f"There are {draws:,} draws, but the groups' scores for {width:,} global parameters are estimated "
+            f"from the draws, and need at least {needed:,}. Sample more."
+        )
+    units = structure.groupings[-1].partition.count
+    if units * width**2 > _MOST_CURVATURE_ENTRIES:
+        raise EstimationError(
+            f"{units:,} units by {width:,} global parameters squared is past the limit of "
+            f"{_MOST_CURVATURE_ENTRIES:,}. Give cluster, with labels that merge the units into fewer."
+        )
+
+
+def _draws_needed(width: int) -> int:
+    return max(_FEWEST_DRAWS, _DRAWS_A_COEFFICIENT * width)
+
+
+def _choose_chart(model: Hierarchy, structure: Structure, draws: Array) -> Chart:
+    """Adjust the spanning values too, where units are plenty and a linear map suits their posterior."""
+    leading, values, held = structure.global_coordinates, structure.spanning_values, structure.spanning_scales
+    if len(held) > _MOST_HELD_SCALES:
+        owners = np.array(model.owners)[held]
+        held = held[[np.count_nonzero(owners == owner) == 1 for owner in owners]][:_MOST_HELD_SCALES]
+    width = len(leading) + len(values)
+    if (
+        len(values)
+        and structure.groupings[0].groups >= thresholds.UNITS_A_SPANNING_VALUE * width
+        and structure.groupings[-1].partition.count * width**2 <= _MOST_CURVATURE_ENTRIES
+        and len(draws) >= _draws_needed(width)
+    ):
+        chart = Chart(draws, Roles(leading, values, held, structure.scales))
+        if _roughness(model, chart, draws) <= thresholds.SPANNING_ROUGHNESS:
+            return chart
+    return Chart(draws, Roles(leading, values[:0], held, structure.scales))
+
+
+def _roughness(model: Hierarchy, chart: Chart, draws: Array) -> float:
+    """The mean square of the log posterior's slope along the worst of the values' whitened coordinates.
+
+    It is 1 for a normal posterior, and far more in a funnel or on a curved ridge.
+    """
+    followers, points = chart.followers(draws), _spread(draws, _SCORED_DRAWS)
+    gradients = model.log_density(points)[1]
+    shifts = 1e-3 * np.eye(len(chart.adjusted))[len(chart.roles.leading) :]
+    slopes = [((chart.move(points, shift, followers) - points) * gradients).sum(axis=1) for shift in shifts]
+    return float(np.square(slopes).mean(axis=1).max()) * 1e6
+
+
+def _variance(scorer: UnitScorer, chart: Chart, crosswise: list[tuple[Array, Regression]]) -> _Variance:
+    """W, from products of the two halves' scores, whose Monte Carlo errors are independent and so cancel."""
+    count = max(_SCORED_DRAWS, _DRAWS_A_COEFFICIENT * (len(chart.adjusted) + 2 * scorer.slots))
+    parts: list[MarginalScores] = [
+        scorer.estimate(_spread(half, count), chart, followers) for half, followers in crosswise
+    ]
+    curvatures = (parts[0].curvatures + parts[1].curvatures) / 2
+    (first, leverage), (second, _) = (inflate(part.scores, curvatures, 0.5) for part in parts)
+    first, second = first - first.mean(axis=0), second - second.mean(axis=0)
+    shares, directions = np.linalg.eigh((parts[0].prior_curvature + parts[1].prior_curvature) / 2)
+    prior = (directions * np.clip(shares, 0.0, 1.0)) @ directions.T
+    scores = (parts[0].scores + parts[1].scores) / 2
+    return _Variance(symmetric(first.T @ second) + prior, scores, (first + second) / 2, leverage)
+
+
+def _spread(draws: Array, count: int) -> Array:
+    """At most `count` draws, evenly spaced."""
+    return draws[np.linspace(0, len(draws) - 1, min(count, len(draws))).astype(np.int64)]
