@@ -65,16 +65,16 @@ def read_draws(fit: Any, names: Collection[str] | Mapping[str, tuple[int, ...]] 
 def _paths(fit: Any) -> list[Path]:
     if isinstance(fit, Iterator):  # such as Path.glob, whose order is arbitrary
         fit = sorted(fit, key=str)
-    if isinstance(fit, (str, os.PathLike)):
-        paths = sorted(Path(fit).glob("*.csv")) if Path(fit).is_dir() else [Path(fit)]
-    elif isinstance(fit, Sequence) and all(isinstance(path, (str, os.PathLike)) for path in fit):
-        paths = [Path(path) for path in fit]
-    else:
+    named = [fit] if isinstance(fit, (str, os.PathLike)) else fit
+    if not (isinstance(named, Sequence) and all(isinstance(path, (str, os.PathLike)) for path in named)):
         raise DrawsError(
             f"The fit is a {type(fit).__name__}. Give a CmdStanMCMC, Stan CSV paths or a DataTree."
         )
+    paths = []
+    for path in (Path(name).expanduser() for name in named):
+        paths += sorted(path.glob("*.csv")) if path.is_dir() else [path]
     if not paths:
-        raise DrawsError(f"Found no Stan CSV files in {fit}. Give one file a chain.")
+        raise DrawsError(f"Found no Stan CSV files in {[*map(str, named)]}. Give one file a chain.")
     if len({path.resolve() for path in paths}) < len(paths):
         raise DrawsError("A Stan CSV file is named twice. Give each chain once.")
     return paths

@@ -90,7 +90,7 @@ class _Parser:
 
     def atom(self) -> Any:
         kind, token = self.kind, self.token
-        if kind == "word" and token in {"c", "structure", "list", *_ZEROS, *_CASTS}:
+        if kind == "word" and token in {"c", "structure", "as.vector", "list", *_ZEROS, *_CASTS}:
             return self.call(token)
         value: Any
         if kind == "number":

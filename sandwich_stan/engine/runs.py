@@ -36,11 +36,11 @@ def check_arguments(arguments: Mapping[str, Any]) -> None:
     known = set(inspect.signature(cmdstanpy.CmdStanModel.sample).parameters) - {"self", "data"}
     for name in arguments.keys() - known:
         hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, n=1))
-        raise OptionError(f"{name} is no option of this call or of CmdStanPy's sample.{hint}")
+        raise OptionError(f"{name} is no option of this call or CmdStanPy's sample.{hint}")
 
 
 def sample(build: Build, values: Mapping[str, Any], **arguments: Any) -> Draws:
-    """Run NUTS, with CmdStanModel.sample's arguments, and read back every variable that the program writes."""
+    """Run NUTS, with CmdStanModel.sample's arguments, and read back every variable."""
     check_arguments(arguments)
     if (arguments.get("threads_per_chain") or 1) > 1:
         build = build_program(build.source, build.user_header, threads=True)

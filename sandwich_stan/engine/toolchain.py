@@ -114,6 +114,8 @@ def install_folder() -> Path:
 
 def candidates() -> Iterator[Toolchain]:
     """Every CmdStan on this machine, usable or not, in order of preference."""
+    if sys.platform == "win32":
+        raise ToolchainError("sandwich-stan builds programs on Linux and macOS. On Windows, use WSL.")
     if os.environ.get("CMDSTAN"):  # cmdstanpy.set_cmdstan_path sets it too
         yield Toolchain(
             Path(os.environ["CMDSTAN"]).expanduser().resolve(), "the CMDSTAN environment variable"
@@ -132,10 +134,6 @@ def candidates() -> Iterator[Toolchain]:
 @functools.cache
 def find_toolchain() -> Toolchain:
     """The first usable CmdStan. If there is none, conda-forge's is installed."""
-    if sys.platform == "win32":
-        raise ToolchainError(
-            "sandwich-stan builds programs on Linux and macOS. On Windows, run it under WSL."
-        )
     for toolchain in candidates():
         fault = toolchain.fault()
         if fault is None:

@@ -1,0 +1,97 @@
+"""The commands that take a program and its data."""
+
+import sys
+from typing import Any
+
+import click
+
+import sandwich_stan as ss
+from sandwich_stan.cli import options
+from sandwich_stan.cli.output import Output
+
+_INPUTS = "PROGRAM is a .stan file or a bundled program's name. DATA is a Stan JSON or R dump file."
+
+
+@click.command(epilog=_INPUTS)
+@options.program
+@options.dependence
+@options.correction
+@options.root
+@options.sampler
+@options.table
+@options.files
+def sample(program: str, data: str, **given: Any) -> None:
+    """Sample the posterior, and adjust the draws."""
+    output, arguments = Output.split(given)
+    arguments.setdefault("show_progress", sys.stderr.isatty())
+    output.deliver(ss.sample(program, data, **arguments))
+
+
+@click.command(epilog=_INPUTS)
+@options.program
+@click.argument("csv_files", nargs=-1, required=True)
+@options.dependence
+@options.correction
+@options.root
+@options.table
+@options.files
+def adjust(program: str, data: str, csv_files: tuple[str, ...], **given: Any) -> None:
+    """Adjust draws that exist.
+
+    CSV_FILES are the Stan CSV files of one fit, from CmdStan, CmdStanPy, CmdStanR or RStan, or their folder.
+    """
+    output, arguments = Output.split(given)
+    output.deliver(ss.adjust(csv_files, program, data, **arguments))
+
+
+@click.command(epilog=_INPUTS)
+@options.program
+@options.dependence
+@options.correction
+@click.option("--inits", metavar="FILE", help="Initial values.")
+@options.table
+def optimize(program: str, data: str, **given: Any) -> None:
+    """Find the MLE and its sandwich standard errors, without sampling."""
+    output, arguments = Output.split(given)
+    output.deliver(ss.optimize(program, data, **arguments))
+
+
+@click.command(epilog=_INPUTS)
+@options.program
+@click.option("--eta", required=True, help="A positive number, or a rule: trace, direction or predictive.")
+@click.option(
+    "--target",
+    multiple=True,
+    metavar="LABEL[=WEIGHT]",
+    help="For --eta direction: a parameter, such as beta[2]. Repeat it with weights for a contrast.",
+)
+@options.dependence
+@options.sampler
+@options.table
+@options.files
+def temper(program: str, data: str, eta: str, target: tuple[str, ...], **given: Any) -> None:
+    """Sample with the likelihood raised to a power."""
+    output, arguments = Output.split(given | {"target": _target(target)})
+    arguments.setdefault("show_progress", sys.stderr.isatty())
+    output.deliver(ss.temper(program, data, eta=options.number_or_text(eta), **arguments))
+
+
+def _target(texts: tuple[str, ...]) -> str | dict[str, float] | None:
+    if len(texts) == 1 and "=" not in texts[0]:
+        return texts[0]
+    try:
+        return {label: float(weight) for label, weight in (text.split("=") for text in texts)} or None
+    except ValueError:
+        raise click.UsageError("Write a contrast as --target 'beta[2]=1' --target 'beta[3]=-1'.") from None
+
+
+@click.command(epilog=_INPUTS)
+@options.program
+@click.option("--derived", is_flag=True, help="Print the derived Stan program instead.")
+def explain(program: str, data: str, derived: bool, **given: Any) -> None:
+    """Show which lines are prior and which likelihood, without sampling."""
+    explanation = ss.explain(program, data, **Output.split(given)[1])
+    click.echo(explanation.derived_program if derived else str(explanation))
+
+
+COMMANDS = [sample, adjust, optimize, temper, explain]

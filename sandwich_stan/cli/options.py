@@ -1,0 +1,176 @@
+"""The options that several commands share. Each has the name of the Python argument that it sets."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _converted(convert: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    """A callback that gives None for an option that was not used, so that Python's default applies."""
+    return lambda context, parameter, value: None if value in (None, ()) else convert(value)
+
+
+def number_or_text(text: str) -> int | float | str:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text
+
+
+def _names(texts: tuple[str, ...]) -> list[str]:
+    return [name.strip() for text in texts for name in text.split(",")]
+
+
+def _one_or_several(values: tuple[str, ...]) -> str | list[str]:
+    return values[0] if len(values) == 1 else list(values)
+
+
+def _likelihood(texts: tuple[str, ...]) -> str | list[int]:
+    parts = _names(texts)
+    if all(part.isdecimal() for part in parts):
+        return [int(part) for part in parts]
+    if len(parts) > 1:
+        raise click.BadParameter(
+            f"{','.join(texts)!r} is neither one variable's name nor line numbers, as in 12,14."
+        )
+    return parts[0]
+
+
+class OutputFile(click.Path):
+    """A file to write. A mistake in its folder is caught now, not after an hour of sampling."""
+
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, path_type=Path)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        folder = Path(value).absolute().parent
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            self.fail(f"The folder {folder} does not exist, or cannot be written to.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+program = _together(
+    click.argument("program"),
+    click.argument("data"),
+    click.option(
+        "--likelihood",
+        multiple=True,
+        metavar="NAME|LINES",
+        callback=_converted(_likelihood),
+        help="What counts as likelihood: a pointwise variable, or line numbers such as 12,14.",
+    ),
+    click.option(
+        "--include-paths",
+        multiple=True,
+        metavar="FOLDER",
+        callback=_converted(list),
+        help="A folder to search for #include files. Repeat it for more.",
+    ),
+    click.option(
+        "--user-header", metavar="FILE", help="C++ for functions that the program leaves undefined."
+    ),
+)
+
+dependence = _together(
+    click.option(
+        "--cluster",
+        multiple=True,
+        metavar="KEY",
+        callback=_converted(_one_or_several),
+        help="The key in DATA of labels of independent groups. Repeat it for multiway clustering.",
+    ),
+    click.option(
+        "--lags", metavar="N|auto", callback=_converted(number_or_text), help="Newey-West lag count."
+    ),
+    click.option("--time", metavar="KEY", help="Each row's period, for --lags."),
+    click.option("--weights", metavar="KEY", help="Survey weights."),
+    click.option("--strata", metavar="KEY", help="Survey strata."),
+    click.option(
+        "--frequency",
+        metavar="KEY|false",
+        callback=_converted(lambda text: False if text.lower() == "false" else text),
+        help="How many independent rows each row stands for; false if multipliers weight single rows.",
+    ),
+    click.option("--seed", type=int, help="The same seed gives the same result."),
+)
+
+correction = click.option(
+    "--correction",
+    type=click.Choice(["auto", "none", "units", "leverage", "jackknife"]),
+    help="The small-sample correction; none is the textbook recipe.  [default: auto]",
+)
+
+root = click.option(
+    "--root",
+    type=click.Choice(["principal", "symmetric"]),
+    help="The transform's matrix root.  [default: principal]",
+)
+
+sampler = _together(
+    click.option("--chains", type=int, help="[default: 4]"),
+    click.option("--parallel-chains", type=int, help="[default: as many as there are cores]"),
+    click.option("--threads-per-chain", type=int, help="For reduce_sum and map_rect."),
+    click.option("--iter-warmup", type=int, help="Warmup iterations a chain."),
+    click.option("--iter-sampling", type=int, help="Draws a chain.  [default: 1000]"),
+    click.option("--thin", type=int, help="Keep one draw in this many."),
+    click.option(
+        "--inits", metavar="FILE|RADIUS", callback=_converted(number_or_text), help="Initial values."
+    ),
+    click.option("--metric", type=click.Choice(["diag_e", "dense_e", "unit_e"]), help="NUTS's metric."),
+    click.option("--step-size", type=float, help="The initial step size."),
+    click.option("--adapt-delta", type=float, help="The acceptance rate that warmup aims at."),
+    click.option("--max-treedepth", type=int, help="The deepest tree that NUTS may build."),
+    click.option("--timeout", type=float, help="Seconds after which a chain is stopped."),
+    click.option("--show-progress/--no-show-progress", default=None, help="[default: only on a terminal]"),
+)
+
+table_format = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "csv", "json"]),
+    default="text",
+    show_default=True,
+    help="The table's form. Only text is rounded.",
+)
+
+table = _together(
+    table_format,
+    click.option(
+        "--prob",
+        type=click.FloatRange(0, 1, min_open=True, max_open=True),
+        help="The intervals' level.  [default: 0.95]",
+    ),
+    click.option(
+        "--var-names",
+        multiple=True,
+        metavar="NAMES",
+        callback=_converted(_names),
+        help="The variables to list, such as beta,sigma.  [default: the parameters]",
+    ),
+)
+
+stan_csv = click.option(
+    "--stan-csv", type=OutputFile(), help="Write the draws as Stan CSV: a.csv gives a_1.csv, a_2.csv, ..."
+)
+
+files = _together(
+    click.option("--save", "-o", type=OutputFile(), help="Save the result, for summary, compare and report."),
+    click.option("--report", type=OutputFile(), help="Write an HTML report."),
+    stan_csv,
+)

@@ -1,0 +1,71 @@
+"""Tables to standard output, everything else to standard error, and files where they were asked for."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+def say(message: str) -> None:
+    click.echo(message, err=True)
+
+
+@functools.cache  # a doubt arrives twice: as it is raised, and stored on the result
+def warn(message: str) -> None:
+    from sandwich_stan.reporting.tables import printable
+
+    say(f"Warning: {printable(message)}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    """The options that say what to do with a result."""
+
+    form: str = "text"
+    prob: float | None = None
+    var_names: list[str] | None = None
+    save: Path | None = None
+    report: Path | None = None
+    stan_csv: Path | None = None
+
+    @classmethod
+    def split(cls, options: dict[str, Any]) -> tuple["Output", dict[str, Any]]:
+        """These options, and those of the others that were given, which go to the Python call."""
+        given = {name: value for name, value in options.items() if value is not None}
+        own = {field.name: given.pop(field.name) for field in dataclasses.fields(cls) if field.name in given}
+        return cls(**own), given
+
+    def deliver(self, result: Any) -> None:
+        if self.save:  # first, so that a misspelt --var-names or a closed pipe does not cost the fit
+            say(f"Saved {result.save(self.save)}")
+        if self.report:
+            say(f"Wrote {result.report(self.report)}")
+        if self.stan_csv:
+            self._write_draws(result, self.stan_csv)
+        for doubt in result.warnings:
+            warn(doubt)
+        click.echo(self._table(result), nl=False)
+
+    def _table(self, result: Any) -> str:
+        from sandwich_stan.reporting.tables import format_table
+
+        if (self.form, self.prob, self.var_names) == ("text", None, None):
+            return dataclasses.replace(result.overview(), warnings=()).as_text() + "\n"
+        level = {} if self.prob is None else {"prob": self.prob}
+        return format_table(result.summary(var_names=self.var_names, **level), self.form)
+
+    def _write_draws(self, result: Any, path: Path) -> None:
+        """Outputs with a value for every row are most of a file's size, so they come only by name."""
+        from sandwich_stan.engine.draws import Draws, write_csv
+
+        variables, rows = result.record.variables, result.record.rows
+        derived = [*variables.transformed, *variables.generated]
+        small = [name for name in derived if variables.size(name) < rows]
+        names = dict.fromkeys([*variables.parameters, *small, *variables.select(self.var_names)])
+        values = result.variables(result.draws, list(names))
+        draws = Draws(values, getattr(result, "sample_stats", {}), result.record.seed)
+        say(f"Wrote {', '.join(map(str, write_csv(draws, path, Path(result.record.program).stem)))}")
+        if left_out := [name for name in derived if name not in names]:
+            say(f"Left out {', '.join(left_out)}, with a value for every row. --var-names adds them.")
