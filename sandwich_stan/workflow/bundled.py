@@ -12,6 +12,9 @@ from sandwich_stan.errors import DataError
 # A prior's standard deviation is this many times the largest value that the data's spread makes plausible.
 PRIOR_WIDTH = 5.0
 
+# The matrices that a program takes, where they are not X alone.
+_MATRICES = {"normal_location": (), "discrepancy_regression": ("X", "B")}
+
 DOCTOR_VISITS_CREDIT = (
     "4,406 people in the 1987/88 US National Medical Expenditure Survey (Deb and Trivedi 1997); "
     "recoded columns of NMES1988 in the R package AER."
@@ -42,12 +45,12 @@ def complete(name: str, data: Mapping[str, Any]) -> dict[str, Any]:
     y = _numbers(name, data, "y", rank=1)
     arrays = {"y": y}
     supplied: dict[str, Any] = {"N": len(y), "emit_scores": 0}
-    if name != "normal_location":
-        arrays["X"] = X = _numbers(name, data, "X", rank=2)
-        if len(X) != len(y):
-            raise DataError(f"X has {len(X):,} rows, but y has {len(y):,} values. Give one row of X a value.")
-        _check_same_index(data["X"], data["y"])
-        supplied["K"] = X.shape[1]
+    for key in _MATRICES.get(name, ("X",)):
+        arrays[key] = matrix = _numbers(name, data, key, rank=2)
+        if len(matrix) != len(y):
+            raise DataError(f"{key} has {len(matrix):,} rows, but y has {len(y):,}. Give both the same rows.")
+        _check_same_index(key, data[key], data["y"])
+        supplied["K" if key == "X" else "M"] = matrix.shape[1]
     given = {**data, **arrays}
     supplied |= _DEFAULTS[name](given)
     for key in ("beta_prior_mean", "beta_prior_sd"):
@@ -94,13 +97,13 @@ def _numbers(name: str, data: Mapping[str, Any], key: str, rank: int) -> np.ndar
     return values
 
 
-def _check_same_index(X: Any, y: Any) -> None:
+def _check_same_index(key: str, X: Any, y: Any) -> None:
     labelled = (pd.DataFrame, pd.Series)
     if not (isinstance(X, labelled) and isinstance(y, labelled)) or X.index.equals(y.index):
         return
     raise DataError(
-        "X and y have different pandas indexes, so their rows may not line up. "
-        "Use y.loc[X.index] to match them by label, or y.to_numpy() to match them by position."
+        f"{key} and y have different pandas indexes, so their rows may not line up. "
+        f"Use y.loc[{key}.index] to match them by label, or y.to_numpy() to match them by position."
     )
 
 
@@ -136,6 +139,19 @@ def _student_t(data: Mapping[str, Any]) -> dict[str, Any]:
     return _normal(data) | {"nu": 4.0}
 
 
+def _discrepancy(data: Mapping[str, Any]) -> dict[str, Any]:
+    return _normal(data) | {"tau_prior_sd": _spread(data["y"])}
+
+
+def _huber(data: Mapping[str, Any]) -> dict[str, Any]:
+    X, y = data["X"], data["y"]
+    scaled = X / np.where(X.any(axis=0), np.abs(X).max(axis=0), 1)
+    residuals = y - scaled @ np.linalg.lstsq(scaled, y)[0]
+    # The median absolute deviation is 0.6745 sds of a normal, where a cutoff of 1.345 sds is 95% efficient.
+    sd = np.median(np.abs(residuals - np.median(residuals))) / 0.6745 or _spread(y)
+    return _coefficient_priors(X, y.mean(), _spread(y)) | {"cutoff": 1.345 * sd}
+
+
 def _logistic(data: Mapping[str, Any]) -> dict[str, Any]:
     # Half a unit of log odds gives a standardised covariate the customary prior sd of 2.5.
     return _coefficient_priors(data["X"], 0.0, 0.5)
@@ -158,10 +174,13 @@ def _location(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 _DEFAULTS: dict[str, Callable[[Mapping[str, Any]], dict[str, Any]]] = {
+    "discrepancy_regression": _discrepancy,
+    "huber_regression": _huber,
     "logistic_regression": _logistic,
     "negative_binomial_regression": _negative_binomial,
     "normal_location": _location,
     "normal_regression": _normal,
     "poisson_regression": _poisson,
     "student_t_regression": _student_t,
+    "zero_inflated_poisson_regression": _poisson,
 }

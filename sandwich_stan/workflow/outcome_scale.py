@@ -1,0 +1,67 @@
+"""Whether a model's terms are densities of the outcome as it stands in the data."""
+
+from functools import cache
+
+import numpy as np
+
+from sandwich_stan.engine.failure import StanFailure
+from sandwich_stan.errors import ProgramError
+from sandwich_stan.results.assessment import OutcomeScale
+from sandwich_stan.stats.normalisation import TOLERANCE, total_mass
+from sandwich_stan.workflow.model import Model
+
+# The rows to try, as quantiles of the distinct outcomes. A censored row's term is no density, so two that
+# integrate to 1 are enough.
+_PROBES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+_ENOUGH = 2
+# A bound declared on the data, or a hurdle's point mass, can take this much of a sound density's integral.
+_LEAST_CUT_MASS = 0.4
+
+
+def outcome_scale(model: Model, point: np.ndarray) -> OutcomeScale:
+    """Where a statement is not of the bare outcome, integrate some rows' densities at `point` (d,)."""
+    outcomes = model.outcomes()
+    try:
+        modelled = model.replicate(point[None], 0)[0]
+    except ProgramError:
+        modelled = None
+    if len(outcomes) != 1 or model.rows.multipliers is not None:
+        return OutcomeScale(modelled, None)
+    ((name, y),) = outcomes.items()
+    whole = np.issubdtype(y.dtype, np.integer)
+    distinct = np.unique(y[model.rows.positions]) if y.shape == (model.rows.length,) else ()
+    if len(distinct) <= 2 or (whole if modelled is None else np.isin(modelled, y).all()):
+        return OutcomeScale(modelled, None)
+
+    def row_mass(value: float) -> float:
+        row = int(np.argmax(y[model.rows.positions] == value))
+
+        @cache
+        def log_density(at: float) -> float:
+            changed = y.copy()
+            changed[model.rows.positions[row]] = at
+            try:
+                term = model.terms(point[None], data_overrides={name: changed})[0, row]
+            except StanFailure:
+                return -np.inf
+            return -np.inf if np.isnan(term) else term
+
+        def mass_from(least: float) -> float:
+            def restricted(at: float) -> float:
+                at = round(at) if whole else at
+                return log_density(at) if at >= least else -np.inf
+
+            return total_mass(restricted, value, y.std())
+
+        mass = mass_from(-np.inf)
+        # A density written by hand need not say that it is for positive values only.
+        return mass_from(0) if mass > 1 + TOLERANCE and y.min() >= 0 else mass
+
+    lowest = _LEAST_CUT_MASS if modelled is None or whole else 1 - TOLERANCE
+    masses, sound = [], 0
+    for value in np.unique(np.quantile(distinct, _PROBES, method="nearest")):
+        masses.append(row_mass(value))
+        sound += lowest <= masses[-1] <= 1 + TOLERANCE * (1 + 4 * whole)
+        if sound == _ENOUGH:
+            return OutcomeScale(modelled, None)
+    return OutcomeScale(modelled, float(np.median(masses)))
