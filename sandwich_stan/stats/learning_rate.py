@@ -11,7 +11,7 @@ LARGEST_EXPONENT = 4
 
 
 def trace_rate(covariance: Array, sandwich: Array) -> float:
-    """d / tr(I^-1 J), from the ordinary covariance I^-1 / n and the sandwich I^-1 J I^-1 / n."""
+    """d / tr(I^-1 J), from I and J, or equally from the ordinary covariance and the sandwich."""
     scale = np.outer(*[np.sqrt(np.diag(covariance))] * 2)
     return len(covariance) / float(np.trace(np.linalg.solve(covariance / scale, sandwich / scale)))
 

@@ -20,6 +20,7 @@ from sandwich_stan.stats.misspecification import (
 )
 from sandwich_stan.workflow.evaluator import live_job
 from sandwich_stan.workflow.model import Model
+from sandwich_stan.workflow.options import random_stream
 from sandwich_stan.workflow.peak import Peak, covariance_root, find_peak, ordinary_points
 
 _NO_TEST = "I = J is not tested, and only the posterior's skew is held against the normal."
@@ -93,7 +94,7 @@ def diagnose(fit: SandwichFit, *, prob: float = DEFAULT_PROB) -> Diagnosis:
 def _test(model: Model, peak: Peak, design: Design) -> tuple[float, list[str]]:
     if not has_enough_units(design, model.dimension):
         return np.nan, [f"There are too few independent units to test I = J in {model.dimension} dimensions."]
-    rng = np.random.default_rng(model.job.seed)
+    rng = random_stream(model.job.seed, "information test")
     p_value = information_test(model.terms, peak.point, peak.basis, peak.scores, design, rng)
     return p_value, ["I = J is not tested: the MLE is too near the edge of the model."] * int(
         np.isnan(p_value)

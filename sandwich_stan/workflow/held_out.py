@@ -202,6 +202,7 @@ def _refit(model: Model, result: PosteriorResult, scoring: Scoring, units: np.nd
             power=power_of(result),
             weights=design.weighted(kept[design.unit_of_row]),
             arguments={"chains": chains, "iter_sampling": draws, "show_progress": False},
+            modes=[] if result.record.route == "multilevel" else None,
         )
         made[units.tobytes()] = posterior.points.reshape(-1, model.dimension)
     return made[units.tobytes()]

@@ -8,6 +8,7 @@ from sandwich_stan.results.draws import PosteriorResult
 from sandwich_stan.stats.derivatives import STEP, either_side
 from sandwich_stan.stats.optimum import maximize
 from sandwich_stan.workflow.model import Model
+from sandwich_stan.workflow.optima import likelihood_of
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,7 @@ def find_peak(model: Model, result: PosteriorResult) -> Peak | None:
     design, points = result.design, ordinary_points(result)
     point, basis = points.mean(axis=0), np.sqrt(power_of(result)) * covariance_root(points)
     if result.record.route == "regular":
-        optimum = maximize(
-            lambda at: model.log_density(at, prior=False, weights=design.weights), point, basis
-        )
+        optimum = maximize(likelihood_of(model, design.weights), point, basis)
         if not optimum.interior:
             return None
         point, basis = optimum.point, optimum.basis

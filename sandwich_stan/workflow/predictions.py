@@ -15,6 +15,7 @@ from sandwich_stan.stats.predictive import LEVELS, STATISTICS, covered, data_sta
 from sandwich_stan.workflow.evaluator import live_job
 from sandwich_stan.workflow.held_out import Observations, leave_out, noise_doubts, predict, require_density
 from sandwich_stan.workflow.new_data import carry_design, carry_draws
+from sandwich_stan.workflow.options import random_stream
 from sandwich_stan.workflow.peak import ordinary_points
 from sandwich_stan.workflow.replicates import Replicator, find_replicator
 from sandwich_stan.workflow.spill import blocks
@@ -42,7 +43,7 @@ def check_predictions(
     if adjusted and result.draws.kind != "adjusted":
         raise OptionError("adjusted is True, but a tempered fit has no adjusted draws. Leave it out.")
     draws = result.draws if adjusted else result.ordinary or result.draws
-    rng = np.random.default_rng(job.seed)
+    rng = random_stream(job.seed, "predictions")
     with (job if new_data is None else job.with_data(new_data)).open() as model:
         require_density(model, "Checking predictions")
         if new_data is None:
