@@ -13,7 +13,7 @@ from sandwich_stan.stats.leverage import inflate
 from sandwich_stan.stats.likelihood import Array, Mask
 from sandwich_stan.stats.multilevel.chart import Chart, Regression, Roles
 from sandwich_stan.stats.multilevel.probe import Hierarchy
-from sandwich_stan.stats.multilevel.scores import MarginalScores, UnitScorer
+from sandwich_stan.stats.multilevel.scores import UnitScorer
 from sandwich_stan.stats.multilevel.structure import Structure
 from sandwich_stan.stats.transform import Transform, floored, matrix_root
 
@@ -60,10 +60,12 @@ def adjust(
     chart = _choose_chart(model, structure, draws)
     width = len(chart.adjusted)
 
+    whitened = chart.whiten(draws)
+    skewness = np.array([(whitened.T * column) @ whitened for column in whitened.T]) / len(draws)
     halves = np.array_split(draws, 2)
     crosswise = list(zip(halves, [chart.followers(half) for half in reversed(halves)], strict=True))
     variances = [
-        _variance(UnitScorer(model, grouping, structure.rescaled), chart, crosswise)
+        _variance(UnitScorer(model, grouping, structure.rescaled), chart, crosswise, skewness)
         for grouping in structure.groupings
     ]
     # Crossed groupings each add their excess over the model's own variance. None may take any away.
@@ -72,7 +74,6 @@ def adjust(
     nu = structure.groupings[0].groups - 1
 
     followers = chart.followers(draws)
-    whitened = chart.whiten(draws)
     shifts = Transform(np.zeros(width), root, nu).apply(whitened, rng) - whitened
     centre = draws.mean(axis=0)
     basis = (chart.move(np.tile(centre, (width, 1)), 1e-3 * identity, followers) - centre)[
@@ -105,8 +106,8 @@ def _check_size(structure: Structure, draws: int) -> None:
     needed = _draws_needed(width)
     if draws < needed:
         raise DrawsError(
-            f"There are {draws:,} draws, but the groups' scores for {width:,} global parameters are estimated "
-            f"from the draws, and need at least {needed:,}. Sample more."
+            f"There are {draws:,} draws, but the groups' scores for {width:,} global parameters are "
+            f"estimated from the draws, and need at least {needed:,}. Sample more."
         )
     units = structure.groupings[-1].partition.count
     if units * width**2 > _MOST_CURVATURE_ENTRIES:
@@ -151,14 +152,14 @@ def _roughness(model: Hierarchy, chart: Chart, draws: Array) -> float:
     return float(np.square(slopes).mean(axis=1).max()) * 1e6
 
 
-def _variance(scorer: UnitScorer, chart: Chart, crosswise: list[tuple[Array, Regression]]) -> _Variance:
-    """W, from products of the two halves' scores, whose Monte Carlo errors are independent and so cancel."""
+def _variance(
+    scorer: UnitScorer, chart: Chart, crosswise: list[tuple[Array, Regression]], skewness: Array
+) -> _Variance:
+    """W, from products of the two halves' scores, whose Monte Carlo errors are independent and cancel."""
     count = max(_SCORED_DRAWS, _DRAWS_A_COEFFICIENT * (len(chart.adjusted) + 2 * scorer.slots))
-    parts: list[MarginalScores] = [
-        scorer.estimate(_spread(half, count), chart, followers) for half, followers in crosswise
-    ]
+    parts = [scorer.estimate(_spread(half, count), chart, followers) for half, followers in crosswise]
     curvatures = (parts[0].curvatures + parts[1].curvatures) / 2
-    (first, leverage), (second, _) = (inflate(part.scores, curvatures, 0.5) for part in parts)
+    (first, leverage), (second, _) = (inflate(part.influence(skewness), curvatures, 0.5) for part in parts)
     first, second = first - first.mean(axis=0), second - second.mean(axis=0)
     shares, directions = np.linalg.eigh((parts[0].prior_curvature + parts[1].prior_curvature) / 2)
     prior = (directions * np.clip(shares, 0.0, 1.0)) @ directions.T

@@ -31,6 +31,15 @@ class MarginalScores:
     curvatures: Array  # (G, a, a)
     prior_curvature: Array  # (a, a): of all that belongs to no unit
 
+    def influence(self, skewness: Array) -> Array:
+        """Each unit's pull (G, a) on the posterior mean, given the third moments (a, a, a) of w.
+
+        That is the covariance of w with the unit's log-likelihood, s'w - w'Hw / 2. The score alone overstates
+        it where the posterior is skewed, as it is for a group-level scale near zero.
+        """
+        bends = self.curvatures.reshape(len(self.scores), -1)
+        return self.scores - bends @ skewness.reshape(len(skewness), -1).T / 2
+
 
 class UnitScorer:
     """Differentiates the terms of one grouping's units."""

@@ -122,8 +122,8 @@ def _choose_groupings(finder: GroupFinder, design: Design) -> list[Grouping]:
         uncovered = [x for x in natural if not any(x.lies_within(clusters) for clusters in given)]
         if natural and len(uncovered) == len(natural):
             raise OptionError(
-                f"cluster splits the groups of {natural[0].members[0]}: rows that share one of its values are "
-                "in different clusters, so those clusters are not independent. Leave cluster out, to take "
+                f"cluster splits the groups of {natural[0].members[0]}: rows that share one of its values "
+                "are in different clusters, so those clusters are not independent. Leave cluster out, to take "
                 f"the {natural[0].groups:,} groups as units, or give labels that keep each group whole."
             )
         groupings = [*map(finder.within, given), *uncovered]
@@ -152,9 +152,9 @@ def _check_units(groupings: list[Grouping], parameters: int, latents: list[str])
 def _check_spanning(probe: Probe, names: list[str], values: Codes) -> None:
     if len(values) * thresholds.ROWS_A_SPANNING_VALUE > probe.rows:
         raise EstimationError(
-            f"The {len(values):,} latent values of {', '.join(names)} do not fall into independent groups, as "
-            f"in a state-space, spatial or Gaussian process model, and {probe.rows:,} rows are too few to "
-            f"stand apart from them: the sandwich needs {thresholds.ROWS_A_SPANNING_VALUE} rows for each. "
+            f"The {len(values):,} latent values of {', '.join(names)} do not fall into independent groups, "
+            f"as in a state-space, spatial or Gaussian process model, and {probe.rows:,} rows are too few "
+            f"to stand apart from them: the sandwich needs {thresholds.ROWS_A_SPANNING_VALUE} rows for each. "
             "Use fewer values, such as a spline basis, or report the ordinary posterior."
         )
 
@@ -187,8 +187,8 @@ def _check_terms(probe: Probe, grouping: Grouping, shared: Codes) -> None:
     shown = probe.model.group_terms(corners).sum(axis=1)
     if abs((prior - shown) @ [1, -1, -1, 1]) > 1e-11 * (np.abs(prior).sum() + np.abs(shown).sum()) + 1e-12:
         raise ProgramError(
-            f"The prior of {', '.join(grouping.members)} cannot be split by group. Write it as a distribution "
-            "statement, such as b ~ normal(mu, tau), or make it non-centred."
+            f"The prior of {', '.join(grouping.members)} cannot be split by group. Write it as a "
+            "distribution statement, such as b ~ normal(mu, tau), or make it non-centred."
         )
 
 
@@ -204,8 +204,8 @@ def _rescaled(probe: Probe, name: str) -> Rescaled | None:
 
 def _left_to_the_model(finder: GroupFinder, name: str) -> str:
     return (
-        f"{name} has only {finder.alone(name).groups:,} groups, too few to be units. Dependence within them is "
-        "taken to be as the model says, so intervals for what varies mostly between them rest on the model."
+        f"{name} has only {finder.alone(name).groups:,} groups, too few to be units. Dependence within them "
+        "is taken as the model has it, so intervals for what varies mostly between them rest on the model."
     )
 
 
