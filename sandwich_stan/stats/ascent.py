@@ -82,7 +82,7 @@ def _search_line(objective: Objective, here: Point, direction: np.ndarray) -> tu
         return 0.0, here
     noise = _ROUNDING * abs(here.value)
     short, long, length, best = 0.0, np.inf, 1.0, here
-    for _ in range(_TRIALS):
+    for attempt in range(_TRIALS):
         position = here.position + length * direction
         if np.array_equal(position, best.position):
             break
@@ -101,5 +101,5 @@ def _search_line(objective: Objective, here: Point, direction: np.ndarray) -> tu
                 length = (short + long) / 2
             else:
                 peak = slope * length / (2 * (slope * length - gain)) if trial.finite else 0.0
-                length *= float(np.clip(peak, 0.1, 0.5))
+                length *= float(np.clip(peak, 0.1, 0.5 if attempt < 3 else 0.1))
     return short, best

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from sandwich_stan.stats.ascent import Objective, Point, climb, evaluate
+from sandwich_stan.stats.derivatives import dual_of
 from sandwich_stan.stats.optimum import Optimum, maximize
 
 # A mode whose log mass is this far below the largest holds too few draws to matter.
@@ -37,14 +38,19 @@ def dispersed_starts(
 
 
 def find_modes(
-    objective: Objective, known: Sequence[Optimum], starts: Iterable[np.ndarray | Point]
+    objective: Objective,
+    known: Sequence[Optimum],
+    starts: Iterable[np.ndarray | Point],
+    *,
+    minor: bool = False,
 ) -> list[Optimum]:
-    """The known interior modes and those reached from `starts`, heaviest first, without negligible ones.
+    """The known interior modes and those reached from `starts`, heaviest first.
 
+    Modes of negligible mass are left out, unless `minor`.
     A climb ends as soon as it is in a known mode's bowl, so a start that finds nothing new is cheap.
     """
     modes = list(known)
-    roots = [np.linalg.inv(mode.basis) for mode in modes]
+    roots = [dual_of(mode.basis) for mode in modes]
 
     def in_known_bowl(point: Point) -> bool:
         return any(_in_bowl(point, mode, root) for mode, root in zip(modes, roots, strict=True))
@@ -55,15 +61,14 @@ def find_modes(
         if not end.finite or in_known_bowl(end):
             continue
         # A climb that is still far below the best mode is wandering on a plateau or a minor peak.
-        if end.value < max(mode.value for mode in modes) - 3 * NEGLIGIBLE_LOG_MASS - len(basis):
+        if not minor and end.value < max(mode.value for mode in modes) - 3 * NEGLIGIBLE_LOG_MASS - len(basis):
             continue
         found = maximize(objective, end.position)
-        distances = [np.linalg.norm(r @ (found.point - m.point)) for m, r in zip(modes, roots, strict=True)]
-        if found.interior and min(distances) > 0.1:
+        if found.interior and all(distances(found.point[None], mode)[0] > 0.1 for mode in modes):
             modes.append(found)
-            roots.append(np.linalg.inv(found.basis))
+            roots.append(dual_of(found.basis))
     modes.sort(key=log_mass, reverse=True)
-    return [mode for mode in modes if log_mass(mode) > log_mass(modes[0]) - NEGLIGIBLE_LOG_MASS]
+    return [mode for mode in modes if minor or log_mass(mode) > log_mass(modes[0]) - NEGLIGIBLE_LOG_MASS]
 
 
 def log_mass(mode: Optimum) -> float:
@@ -71,12 +76,14 @@ def log_mass(mode: Optimum) -> float:
     return mode.value + float(np.linalg.slogdet(mode.basis)[1])
 
 
+def distances(points: np.ndarray, mode: Optimum) -> np.ndarray:
+    """How many standard errors each of `points` (k, d) is from the mode."""
+    return np.linalg.norm((points - mode.point) @ dual_of(mode.basis).T, axis=1)
+
+
 def nearest_mode(points: np.ndarray, modes: Sequence[Optimum]) -> np.ndarray:
     """For each of `points` (k, d), the index of the mode whose normal approximation is highest there."""
-    heights = [
-        mode.value - (np.linalg.solve(mode.basis, (points - mode.point).T) ** 2).sum(axis=0) / 2
-        for mode in modes
-    ]
+    heights = [mode.value - distances(points, mode) ** 2 / 2 for mode in modes]
     return np.argmax(heights, axis=0)
 
 

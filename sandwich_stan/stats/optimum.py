@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from sandwich_stan.stats.ascent import Objective, Point, climb, evaluate
+from sandwich_stan.stats.derivatives import dual_of, slopes, symmetric
 
 Status = Literal["interior", "receding", "flat", "kink", "failed"]
 
@@ -19,8 +20,11 @@ TOLERANCE = 1e-6
 _NOISY_TOLERANCE = 1e-3
 _STEP = 1e-3
 _ROUNDS = 30
-# A variance this many times what it would be with the other parameters known is rounding error.
-_LARGEST_INFLATION = 1e15
+# A direction's stretch is its standard error over what the coordinates' own would be, each with the others
+# known. Curvature along a direction that is stretched this far is rounding error, so the direction is flat.
+_FLAT_STRETCH = 3e7
+# Ascent starts with no more stretch than this, or rounding in the gradient would carry it far along a flat.
+_CLIMBING_STRETCH = 1e5
 
 
 @dataclass(frozen=True)
@@ -67,20 +71,26 @@ def maximize(objective: Objective, start: np.ndarray, basis: np.ndarray | None =
         if not here.finite:
             return _unproved(here, np.eye(len(start)), "failed", None)
         if basis is None:
-            basis = _measure(objective, here, np.diag(0.1 + 0.01 * np.abs(start)), central=False).basis
-        stalls = 0
+            axes = np.diag(0.1 + 0.01 * np.abs(start))
+            basis = _measure(objective, here, axes, central=False, lengthenings=4).basis
+        stalls, trusted = 0, False
         for _ in range(_ROUNDS):
             before = here.value
-            here = climb(objective, here, basis, tolerance=TOLERANCE / 10, steps=40 + 2 * len(start))
+            guide = basis if trusted else _limited(basis, _CLIMBING_STRETCH)[0]
+            here = climb(objective, here, guide, tolerance=TOLERANCE / 10, steps=40 + 2 * len(start))
             moving = not here.converged and here.value - before > _NOISY_TOLERANCE
             curvature = _measure(objective, here, basis, central=not moving)
-            basis = curvature.basis
+            basis, flat = _limited(curvature.basis, _FLAT_STRETCH)
+            trusted = curvature.settled and curvature.definite
             if moving:
                 continue
+            if flat is not None:
+                found = _classify(objective, here, basis, flat)
+                return found if found.status == "receding" else _unproved(here, basis, "flat", flat)
             stalls += here.value - before <= _NOISY_TOLERANCE
             distance = np.linalg.norm(here.gradient @ basis)
             close = distance < (TOLERANCE if stalls < 2 else _NOISY_TOLERANCE)
-            if curvature.settled and curvature.definite and close:
+            if trusted and close:
                 return _conclude(objective, here, basis)
             if not curvature.definite:
                 here = _leave_saddle(objective, here, basis[:, 0])
@@ -94,18 +104,36 @@ def _step_length(here: Point) -> float:
     return _STEP * max(1.0, np.sqrt(abs(here.value)) * 1e-4)
 
 
-def _measure(objective: Objective, here: Point, basis: np.ndarray, *, central: bool) -> _Curvature:
+def _limited(basis: np.ndarray, most: float) -> tuple[np.ndarray, np.ndarray | None]:
+    """The basis with no direction stretched more than `most`, and the longest direction if one was."""
+    scale = np.linalg.norm(dual_of(basis), axis=0)[:, None]
+    if np.linalg.norm(scale * basis) < most:
+        return basis, None
+    directions, stretches, _ = np.linalg.svd(scale * basis)
+    limited = directions * np.minimum(stretches, most) / scale
+    return limited, limited[:, 0] if stretches[0] > most else None
+
+
+def _measure(
+    objective: Objective, here: Point, basis: np.ndarray, *, central: bool, lengthenings: int = 0
+) -> _Curvature:
     """Difference the gradient along each column of `basis`, first rescaling those of a useless length."""
+
+    def gradients(points: np.ndarray) -> np.ndarray:
+        values, found = objective(points)
+        return np.where(np.isfinite(values)[:, None], found, np.nan)
+
     step, basis = _step_length(here), basis.copy()
     changes = np.zeros_like(basis)
     pending = np.arange(len(basis))
     for attempt in range(12):
-        moves = step * basis[:, pending].T
-        values, ahead = objective(here.position + moves)
-        behind = objective(here.position - moves)[1] if central else 2 * here.gradient - ahead
-        changes[:, pending] = np.where(np.isfinite(values)[:, None], behind - ahead, np.nan).T / (2 * step)
+        if central:
+            changes[:, pending] = -slopes(gradients, here.position, basis[:, pending], step)
+        else:
+            ahead = gradients(here.position + step * basis[:, pending].T)
+            changes[:, pending] = (here.gradient - ahead).T / step
         bend = np.abs(np.einsum("ij,ij->j", basis[:, pending], changes[:, pending]))
-        too_long, too_short = ~(bend < 1e4), bend < (1e-4 if attempt < 4 else 0)
+        too_long, too_short = ~(bend < 1e4), bend < (1e-4 if attempt < lengthenings else 0)
         rescale = too_long | too_short
         if not rescale.any():
             break
@@ -114,7 +142,7 @@ def _measure(objective: Objective, here: Point, basis: np.ndarray, *, central: b
         basis[:, pending] *= factors[rescale]
     whitened = np.nan_to_num(basis.T @ changes, nan=0.0, posinf=0.0, neginf=0.0)
     scale = np.clip(np.abs(np.diag(whitened)), 1e-4, None) ** -0.5
-    eigenvalues, vectors = np.linalg.eigh((whitened + whitened.T) / 2 * np.outer(scale, scale))
+    eigenvalues, vectors = np.linalg.eigh(symmetric(whitened) * np.outer(scale, scale))
     # One-sided differences cannot resolve small eigenvalues, so they must not stretch the basis far.
     lengths = np.maximum(np.abs(eigenvalues), 1e-8 if central else 1e-5) ** -0.5
     settled = central and lengths.max() < 10 and scale.max() < 30 and scale.min() > 1 / 10
@@ -134,14 +162,12 @@ def _leave_saddle(objective: Objective, here: Point, direction: np.ndarray) -> P
 def _conclude(objective: Objective, here: Point, basis: np.ndarray) -> Optimum:
     """Accept a stationary point if its Hessian also predicts the gradient a little farther away."""
     direction, error = _worst_direction(objective, here, basis)
-    root = np.linalg.inv(basis)
-    inflation = (basis**2).sum(axis=1) * (root**2).sum(axis=0)
-    if error > 0.3 or inflation.max() > _LARGEST_INFLATION:
+    if error > 0.3:
         found = _classify(objective, here, basis, direction)
-        if inflation.max() > _LARGEST_INFLATION and found.status != "receding":
-            return _unproved(here, basis, "flat", basis @ basis[inflation.argmax()])
-        if found.status != "failed":
+        # A Hessian that jumps, as that of Huber's loss does, errs by its own size at the most.
+        if found.status != "failed" or error > 3:
             return found
+    root = dual_of(basis)
     newton_step = basis @ (here.gradient @ basis)
     return Optimum(here.position + newton_step, here.value, root.T @ root, basis, "interior")
 
@@ -149,7 +175,11 @@ def _conclude(objective: Objective, here: Point, basis: np.ndarray) -> Optimum:
 def _worst_direction(objective: Objective, here: Point, basis: np.ndarray) -> tuple[np.ndarray, float]:
     """The direction in which a quadratic predicts the gradient worst, ten steps away, and by what share."""
     step = 10 * _step_length(here)
-    mixture = np.random.default_rng(0).choice([-1.0, 1.0], size=(2, len(basis)))
+    # Two random mixtures, and the move that changes the least certain coordinate most.
+    widest = basis[np.linalg.norm(basis, axis=1).argmax()]
+    mixture = np.vstack(
+        [np.random.default_rng(0).standard_normal((2, len(basis))), widest / np.linalg.norm(widest)]
+    )
     moves = np.vstack([mixture, -mixture])
     values, gradients = objective(here.position + step * moves @ basis.T)
     errors = (gradients - here.gradient) @ basis / step + moves

@@ -120,7 +120,7 @@ def test_the_edge_of_the_support_is_not_an_optimum():
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("kind", ["collinear", "absent", "product"])
+@pytest.mark.parametrize("kind", ["collinear", "duplicate", "dummy trap", "absent", "product"])
 def test_unidentified_parameters_are_flat(kind, seed):
     rng = np.random.default_rng(seed)
     x = covariates(rng, 100, 4)
@@ -129,9 +129,13 @@ def test_unidentified_parameters_are_flat(kind, seed):
         objective = batched(lambda t: (-50 * (t[0] * t[1] - 1) ** 2, -100 * (t[0] * t[1] - 1) * t[::-1]))
         assert maximize(objective, rng.uniform(0.5, 2, 2)).status == "flat"
         return
-    x[:, 3] = 0.3 * x[:, 1] - x[:, 2] if kind == "collinear" else 0
+    x[:, 2] = x[:, 2] > 0
+    x[:, 3] = {"collinear": 0.3 * x[:, 1] - x[:, 2], "duplicate": x[:, 1], "dummy trap": 1 - x[:, 2]}.get(
+        kind, 0
+    )
     found = maximize(linear(x, y), rng.uniform(-2, 2, 5))
     assert found.status == "flat"
+    assert np.abs(found.point).max() < 1e4
     assert np.abs(x @ found.direction[:4]).max() < 1e-3 * np.abs(found.direction).max()
 
 

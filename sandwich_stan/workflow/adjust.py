@@ -1,0 +1,110 @@
+"""`adjust`: apply the sandwich to draws that exist."""
+
+from collections.abc import Iterator, Sequence
+from os import PathLike
+from typing import Any
+
+from sandwich_stan.engine.draws import read_draws
+from sandwich_stan.errors import DrawsError
+from sandwich_stan.results.fit import SandwichFit
+from sandwich_stan.workflow.adjustment import make_fit, survey_posterior
+from sandwich_stan.workflow.analysis import Analysis, begin_with_draws, deliver
+from sandwich_stan.workflow.model import prepare
+from sandwich_stan.workflow.optima import posterior_of
+from sandwich_stan.workflow.options import Options, choose_seed
+from sandwich_stan.workflow.progress import stage
+from sandwich_stan.workflow.provenance import check_provenance
+from sandwich_stan.workflow.rounding import unconstrain_draws
+from sandwich_stan.workflow.sampling import Posterior
+
+
+def adjust(
+    fit: Any,
+    program: Any,
+    data: Any,
+    *,
+    cluster: Any = None,
+    lags: int | str | None = None,
+    time: Any = None,
+    weights: Any = None,
+    strata: Any = None,
+    frequency: Any = None,
+    correction: str = "auto",
+    root: str = "principal",
+    likelihood: str | int | Sequence[int] | None = None,
+    include_paths: Any = None,
+    user_header: str | PathLike[str] | None = None,
+    seed: int | None = None,
+    show_progress: bool | None = None,
+) -> SandwichFit:
+    """Adjust posterior draws: a CmdStanMCMC, Stan CSV paths from any interface, or a DataTree.
+
+    `program` and `data` must be those that made the draws, which is checked. The seed is 0 unless given.
+    If the program draws random numbers in transformed data, the seed is the sampler's: it is read from the
+    draws where they record it. The other options are those of `sample`.
+    """
+    options = Options(
+        cluster=cluster,
+        lags=lags,
+        time=time,
+        weights=weights,
+        strata=strata,
+        frequency=frequency,
+        correction=correction,
+        root=root,
+    )
+    _refuse_adjusted_tree(fit)
+    fit = sorted(fit, key=str) if isinstance(fit, Iterator) else fit
+    sources: dict[str, Any] = {
+        "likelihood": likelihood,
+        "include_paths": include_paths,
+        "user_header": user_header,
+    }
+    job = prepare(program, data, **sources, seed=choose_seed(0 if seed is None else seed))
+    if job.plan.random_data and seed is None:
+        job = prepare(program, data, **sources, seed=_sampler_seed(fit))
+    with job.open() as model:
+        analysis = begin_with_draws(model, options)
+        with stage("Reading and checking the draws", show_progress):
+            draws = read_draws(fit, {name: tuple(model.shapes[name]) for name in model.parameters})
+            points = unconstrain_draws(model, draws.variables)
+            objective = posterior_of(model, analysis.design.weights)
+            notes = check_provenance(
+                model, objective, points, draws.sample_stats.get("lp__"), _remedy(analysis)
+            )
+        with stage("Adjusting the draws", show_progress):
+            modes = survey_posterior(analysis, 1.0, [points[0].mean(axis=0), points[0, -1]])
+            return deliver(
+                make_fit(analysis, Posterior(points, draws.sample_stats, tuple(modes)), notes=notes)
+            )
+
+
+def _refuse_adjusted_tree(fit: Any) -> None:
+    """Of this package's own trees, only those of a posterior have the sampler's columns."""
+    ours = getattr(fit, "attrs", {}).get("inference_library") == "sandwich_stan"
+    if ours and not hasattr(fit, "sample_stats"):
+        raise DrawsError(
+            "This tree holds draws that were adjusted already, or bootstrap refits, and no posterior. "
+            "Give to_arviz(adjusted=False)."
+        )
+
+
+def _sampler_seed(fit: Any) -> int:
+    seed = read_draws(fit, []).seed
+    if seed is None:
+        raise DrawsError(
+            "The program draws random numbers in transformed data, and these draws do not record one "
+            "seed that would repeat them. Give the sampler's seed as seed=, or use sample()."
+        )
+    return seed
+
+
+def _remedy(analysis: Analysis) -> str:
+    if analysis.design.weights is not None:
+        return (
+            "With weights=, the draws must have been sampled with those weights, scaled to mean 1, in the "
+            "likelihood. sample(..., weights=...) does that."
+        )
+    if analysis.model.job.plan.random_data:
+        return "Give the program, the data and the seed that made them."
+    return "Give the program and data that made them, with the same priors and no tempering or weights."

@@ -1,0 +1,174 @@
+"""From posterior draws to a `SandwichFit`: the steps that `sample` and `adjust` share."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sandwich_stan.errors import DrawsError
+from sandwich_stan.results.fit import SandwichFit
+from sandwich_stan.results.record import Information, Route
+from sandwich_stan.stats import calibration
+from sandwich_stan.stats.convergence import ess_bulk, r_hat
+from sandwich_stan.stats.doubts import convergence_doubts
+from sandwich_stan.stats.modes import NEGLIGIBLE_LOG_MASS, log_mass, nearest_mode
+from sandwich_stan.stats.optimum import Optimum
+from sandwich_stan.workflow.analysis import Analysis
+from sandwich_stan.workflow.emitted import check_scores, score_names
+from sandwich_stan.workflow.estimation import LaterEstimate, model_based_labels, several_modes
+from sandwich_stan.workflow.evaluator import draw_set
+from sandwich_stan.workflow.multilevel import adjust_multilevel, model_based_variables
+from sandwich_stan.workflow.optima import modes_of_draws, posterior_of, search
+from sandwich_stan.workflow.options import random_stream
+from sandwich_stan.workflow.sampling import Posterior
+
+FEWEST_DRAWS = 10
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """Adjusted draws (chain, draw, d), and what the result tells of how they were made."""
+
+    points: np.ndarray
+    transform: np.ndarray
+    information: Information
+    route: Route
+    model_based: tuple[str, ...]
+    doubts: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def survey_posterior(analysis: Analysis, power: float, starts: Iterable[np.ndarray] = ()) -> list[Optimum]:
+    """The posterior's modes, with the refusals that need one. A multilevel model's are not looked for."""
+    if analysis.structure is not None:
+        return []
+    model, design = analysis.model, analysis.design
+    modes = search(model, posterior_of(model, design.weights, power), starts)
+    if modes and modes[0].interior:
+        if score_names(model):
+            check_scores(model, modes[0], design.weights)
+        calibration.check_before_sampling(model, design, modes[0])
+    return modes
+
+
+def adjust_posterior(analysis: Analysis, posterior: Posterior, power: float = 1.0) -> Adjustment:
+    """Adjust draws from the posterior whose likelihood was raised to `power`."""
+    count = posterior.points.shape[0] * posterior.points.shape[1]
+    if count < FEWEST_DRAWS:
+        raise DrawsError(f"There are {count} draws, too few for an interval. Give some hundreds or more.")
+    rng = random_stream(analysis.model.job.seed, "tails")
+    if analysis.structure is None:
+        return _adjust_by_mode(analysis, posterior, power, rng)
+    model = analysis.model
+    found = adjust_multilevel(model, analysis.structure, posterior.points, rng)
+    information = Information(
+        coordinate_names=tuple(model.coordinate_names[index] for index in found.adjusted),
+        centre=found.centre,
+        curvature=found.curvature / model.rows.count,
+        score_variance=found.score_variance / model.rows.count,
+        scores=found.scores,
+    )
+    return Adjustment(
+        points=found.points,
+        transform=found.transform,
+        information=information,
+        route="multilevel",
+        model_based=model_based_variables(model, posterior.points, found.model_based),
+        doubts=found.doubts,
+        notes=tuple(str(analysis.structure).splitlines()),
+    )
+
+
+def make_fit(
+    analysis: Analysis, posterior: Posterior, power: float = 1.0, notes: Iterable[str] = ()
+) -> SandwichFit:
+    model = analysis.model
+    adjusted = adjust_posterior(analysis, posterior, power)
+    doubts = [*chain_doubts(analysis, posterior), *adjusted.doubts]
+    later = LaterEstimate(model.job, analysis.options, analysis.design, adjusted.information.centre)
+    return SandwichFit(
+        **analysis.fields(doubts, [*notes, *adjusted.notes], adjusted.route, draws=True),
+        draws=draw_set(model, adjusted.points, "adjusted"),
+        posterior=draw_set(model, posterior.points, "posterior"),
+        sample_stats=posterior.sample_stats,
+        transform=adjusted.transform,
+        information=adjusted.information,
+        estimate_source=later if analysis.structure is None else None,
+        model_based=adjusted.model_based,
+    )
+
+
+def chain_doubts(analysis: Analysis, posterior: Posterior) -> list[str]:
+    points = posterior.points
+    count = points.shape[0] * points.shape[1]
+    names = analysis.model.coordinate_names
+    return convergence_doubts(names, r_hat(points), ess_bulk(points), posterior.divergences, count)
+
+
+def _adjust_by_mode(
+    analysis: Analysis, posterior: Posterior, power: float, rng: np.random.Generator
+) -> Adjustment:
+    """Adjust each draw around its own mode, since a map around one mode throws another's draws far away."""
+    model, options, design = analysis.model, analysis.options, analysis.design
+    draws = posterior.points.reshape(-1, model.dimension)
+    modes = modes_of_draws(posterior_of(model, design.weights, power), posterior.points, posterior.modes)
+    homes = _homes(draws, modes)
+    counts = np.bincount(homes, minlength=len(modes))
+    adjusted, calibrations = np.empty_like(draws), []
+    for index in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
+        found = calibration.calibrate(
+            model,
+            design,
+            draws[homes == index],
+            modes[index],
+            correction=options.correction,
+            root=options.root,
+            power=power,
+            is_loss=model.job.plan.is_loss,
+        )
+        adjusted[homes == index] = found.transform.apply(draws[homes == index], rng)
+        calibrations.append(found)
+
+    main, sandwich = calibrations[0], calibrations[0].sandwich
+    doubts = _mode_doubts(analysis, modes, counts) + [d for c in calibrations for d in c.sandwich.doubts]
+    information = Information(
+        coordinate_names=tuple(model.coordinate_names),
+        centre=sandwich.point,
+        curvature=sandwich.curvature,
+        score_variance=sandwich.score_variance,
+        scores=sandwich.scores,
+    )
+    return Adjustment(
+        points=adjusted.reshape(posterior.points.shape),
+        transform=main.transform.matrix,
+        information=information,
+        route=main.route,
+        model_based=tuple(model_based_labels(model, sandwich.model_based)),
+        doubts=tuple(doubts),
+        notes=sandwich.notes,
+    )
+
+
+def _homes(draws: np.ndarray, modes: list[Optimum]) -> np.ndarray:
+    return nearest_mode(draws, modes) if len(modes) > 1 else np.zeros(len(draws), dtype=int)
+
+
+def _mode_doubts(analysis: Analysis, modes: list[Optimum], counts: np.ndarray) -> list[str]:
+    if len(modes) < 2:
+        return []
+    matter = [
+        mode
+        for mode, count in zip(modes, counts, strict=True)
+        if count or log_mass(mode) > log_mass(modes[0]) - NEGLIGIBLE_LOG_MASS
+    ]
+    if np.count_nonzero(counts) > 1:
+        shares = ", ".join(f"{count / counts.sum():.0%}" for count in counts if count)
+        where = (
+            f"The draws lie in several of them ({shares}), and each draw was adjusted around its own mode. "
+            "Those shares depend on where the chains started, so an interval that spans modes has no level."
+        )
+    elif counts[0] or log_mass(modes[counts.argmax()]) > log_mass(modes[0]) - 0.1:
+        where = "The draws lie in one of them, and the intervals describe that one alone."
+    else:
+        where = "The draws lie in a lesser one, and the intervals describe that one alone."
+    return several_modes(analysis.model, matter, where)
