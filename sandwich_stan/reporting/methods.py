@@ -6,9 +6,13 @@ import pandas as pd
 
 from sandwich_stan.reporting.verdicts import calibrated_ratios, factor_range
 
+# By the correction, or by the route where that is not the regular one.
 _CORRECTIONS = {
     "auto": "We corrected the scores for each unit's leverage, kept the prior's share of the curvature, "
     "and gave the draws t tails to allow for the number of units.",
+    "multilevel": "We adjusted the global parameters, taking each group's score from the draws by Fisher's "
+    "identity, and gave the draws t tails to allow for the number of groups.",
+    "kink": "The likelihood is not smooth, so we took its curvature from the draws.",
     "none": "We applied no small-sample correction.",
     "units": "We multiplied the score variance by G / (G - 1), for G independent units.",
     "leverage": "We corrected the scores for each unit's leverage, with power 1/2.",
@@ -18,7 +22,11 @@ _CORRECTIONS = {
 
 
 def sandwich_methods(
-    assumed: Mapping[str, str], versions: Mapping[str, str], shape: tuple[int, int], table: pd.DataFrame
+    assumed: Mapping[str, str],
+    versions: Mapping[str, str],
+    shape: tuple[int, int],
+    table: pd.DataFrame,
+    route: str,
 ) -> str:
     ratios = calibrated_ratios(table)
     sentences = [
@@ -26,7 +34,7 @@ def sandwich_methods(
         "So that the intervals hold their level even if the model is misspecified, we applied the open-faced "
         "sandwich adjustment to the draws on the unconstrained scale.",
         _assumed(assumed),
-        _CORRECTIONS.get(assumed.get("Correction", ""), ""),
+        _CORRECTIONS[assumed["Correction"] if route == "regular" else route],
         "We report equal-tailed 95% intervals of the adjusted draws.",
         f"They were {factor_range(ratios)} times as wide as the posterior's." if len(ratios) else "",
         "Intervals for parameters that belong to one group remain model-based."
@@ -58,10 +66,7 @@ def _chains(shape: tuple[int, int]) -> str:
 
 
 def _assumed(assumed: Mapping[str, str]) -> str:
-    return (
-        f"The target of inference is {assumed['Target'].rstrip('.')}. "
-        f"The unit of independence is {assumed['Unit'].rstrip('.')}."
-    )
+    return f"The target of inference is {assumed['Target']}. {assumed['Unit']}"
 
 
 def _software(versions: Mapping[str, str]) -> str:

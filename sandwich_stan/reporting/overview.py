@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from sandwich_stan.reporting.tables import as_text, printable
+from sandwich_stan.reporting.tables import as_text, printable, rounded
 
 LINE_WIDTH = 100
 # A printout lists this many parameters. Those left out are model-based ones first.
@@ -18,6 +18,7 @@ MODEL_BASED_NOTE = "* Model-based: it belongs to one group or cluster, so its in
 class Overview:
     title: str
     table: pd.DataFrame  # A summary with 95% intervals, perhaps with a `model_based` column.
+    caption: str
     assumptions: dict[str, str]
     warnings: tuple[str, ...]
     verdict: str
@@ -25,31 +26,39 @@ class Overview:
     def shown(
         self, most: int = MOST_SHOWN, most_model_based: int = MOST_MODEL_BASED_SHOWN
     ) -> tuple[pd.DataFrame, list[str]]:
-        """The rows to show, with model-based labels starred, and the notes that go under them."""
-        table = self.table.drop(columns="model_based", errors="ignore")
-        marked = self.table.get("model_based", pd.Series(False, table.index))
-        table.index = pd.Index([f"{label} *" if star else label for label, star in marked.items()])
+        """The rows to show, as text, with model-based labels starred, and the notes that go under them."""
+        marked = self.table.get("model_based", pd.Series(False, self.table.index))
         kept = (~marked & ((~marked).cumsum() <= most)) | (marked & (marked.cumsum() <= most_model_based))
+        cells = rounded(self.table[kept].drop(columns="model_based", errors="ignore"))
+        cells.index = pd.Index([f"{label} *" if star else label for label, star in marked[kept].items()])
+        headings = {"": "95% interval"}
+        if "lower_posterior" in cells:
+            headings = {"": "adjusted 95%", "_posterior": "ordinary 95%"}
+        for suffix, heading in headings.items():
+            lower, upper = f"lower{suffix}", cells.pop(f"upper{suffix}")
+            cells[lower] += " to " + upper.str.rjust(max(map(len, upper)))
+            cells = cells.rename(columns={lower: heading})
         notes = [MODEL_BASED_NOTE] if marked.any() else []
         if not kept.all():
             notes.append(f"{(~kept).sum():,} more parameters are in summary().")
-        return table[kept.to_numpy()], notes
+        return cells, notes
 
     def as_text(self) -> str:
         table, notes = self.shown()
-        lines = [printable(self.title), "", self.caption, as_text(table).rstrip("\n"), *notes, ""]
+        lines = [
+            printable(self.title),
+            "",
+            as_text(table, text_left=False).rstrip("\n"),
+            self.caption,
+            *notes,
+            "",
+        ]
         indent = max(map(len, [*self.assumptions, "Verdict"])) + 2
         for heading, text in self.assumptions.items():
             lines += _hanging(heading, text, indent)
         for text in self.warnings:
             lines += _hanging("Warning", text, indent)
         return "\n".join([*lines, "", *_hanging("Verdict", self.verdict, indent)])
-
-    @property
-    def caption(self) -> str:
-        if "lower_posterior" in self.table:
-            return "95% intervals, ordinary (_posterior) and adjusted. The ratio is of their widths."
-        return "95% intervals."
 
 
 def _hanging(heading: str, text: str, indent: int) -> list[str]:

@@ -15,7 +15,7 @@ FORMATS = ("text", "csv", "json")
 
 # Columns on the variable's own scale, and those of them that measure its spread.
 _SPREADS = ("sd", "sd_posterior", "sd_adjusted", "sd_sandwich", "se_model", "se_sandwich")
-_ON_SCALE = ("mean", "mle", "lower", "upper", "lower_posterior", "upper_posterior", *_SPREADS)
+_ON_SCALE = ("mean", "mle", "observed", "lower", "upper", "lower_posterior", "upper_posterior", *_SPREADS)
 _FIXED = {"ratio": ".2f", "ess_bulk": ".0f", "r_hat": ".3f"}
 
 # A spreadsheet runs a cell that starts with one of these as a formula, quoted or not.
@@ -30,16 +30,16 @@ def format_table(table: pd.DataFrame, form: str = "text") -> str:
     return {"text": as_text, "csv": as_csv, "json": as_json}[form](table)
 
 
-def as_text(table: pd.DataFrame) -> str:
+def as_text(table: pd.DataFrame, *, text_left: bool = True) -> str:
+    """Aligned columns: numbers to the right, and with `text_left`, text to the left."""
     cells = rounded(table)
-    labels = _flat(table).iloc[:, : table.index.nlevels]
+    index = table.index
     columns = [
-        _column("", [str(label) for label in labels.iloc[:, k]], left=True) for k in range(labels.shape[1])
+        _column("", list(map(str, index.get_level_values(k))), left=True) for k in range(index.nlevels)
     ]
     for name in table:
-        columns.append(
-            _column(str(name), list(cells[name]), left=not pd.api.types.is_numeric_dtype(table[name]))
-        )
+        left = text_left and not pd.api.types.is_numeric_dtype(table[name])
+        columns.append(_column(str(name), list(cells[name]), left=left))
     return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
 
 
@@ -65,15 +65,22 @@ def as_json(table: pd.DataFrame) -> str:
 
 
 def rounded(table: pd.DataFrame) -> pd.DataFrame:
-    """Every cell as text. A variable's row is rounded to the second figure of its spread."""
+    """Every cell as text.
+
+    A variable's values are rounded to the second figure of its spread. Other numbers are rounded by column,
+    to the third figure of the largest.
+    """
+    spreads = np.full(len(table), np.nan)
     if {"lower", "upper"} <= set(table):
         spreads = ((table["upper"] - table["lower"]) / 4).to_numpy()
-    else:
-        spreads = np.full(len(table), np.nan)
-    cells = {
-        name: [_cell(name, value, spread) for value, spread in zip(table[name], spreads, strict=True)]
-        for name in table
-    }
+    cells = {}
+    for name, column in table.items():
+        largest = max(
+            (abs(value) for value in column if isinstance(value, float) and math.isfinite(value)), default=0
+        )
+        cells[name] = [
+            _cell(name, value, spread, largest) for value, spread in zip(column, spreads, strict=True)
+        ]
     return pd.DataFrame(cells, index=table.index, dtype=object)
 
 
@@ -82,7 +89,7 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def _cell(column: Hashable, value: Any, spread: float) -> str:
+def _cell(column: Hashable, value: Any, spread: float, largest: float) -> str:
     if not isinstance(value, float | np.floating):
         return "" if value is None else str(value)
     if not math.isfinite(value):
@@ -95,7 +102,9 @@ def _cell(column: Hashable, value: Any, spread: float) -> str:
             return f"{value:.{max(decimals, 0)}f}"
         magnitude = math.floor(math.log10(max(abs(value), spread)))
         return f"{value:.{min(decimals + magnitude, 15)}e}"
-    return f"{value:.1f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+    decimals = max(2 - math.floor(math.log10(largest or 1)), 1)
+    fits = decimals <= 6 and largest < 1e9 and (value == 0 or abs(value) >= 10.0 ** (1 - decimals))
+    return f"{value:.{decimals}f}" if fits else f"{value:.3g}"
 
 
 def _column(heading: str, cells: list[str], *, left: bool) -> list[str]:

@@ -8,6 +8,8 @@ import pandas as pd
 # Widths within this factor of each other count as agreeing. An interval that is too narrow by this much
 # still covers 91% for its nominal 95%, and estimated widths differ by nearly as much under a right model.
 AGREEMENT = 1.15
+# With few units a right model's ratios can reach this by chance, so below it the wording is more guarded.
+CLEAR = 1.5
 
 
 def calibration(ratio: np.ndarray) -> list[str]:
@@ -33,22 +35,17 @@ def calibrated_ratios(table: pd.DataFrame) -> pd.Series:
     return ratios.dropna()
 
 
-def adjustment_verdict(table: pd.DataFrame, warnings: int, noun: str) -> str:
-    """`table["ratio"]` is adjusted over ordinary; `noun` is what it is a ratio of."""
+def adjustment_verdict(table: pd.DataFrame, warnings: int) -> str:
+    """`table["ratio"]` is adjusted over ordinary."""
     ratios = calibrated_ratios(table)
-    narrow = ratios[ratios > AGREEMENT].sort_values(ascending=False)
-    wide = ratios[ratios < 1 / AGREEMENT].sort_values()
     findings = [
-        f"The ordinary {noun} are too {fault} for {_which(found, ratios)}: "
-        f"the adjusted ones are {factor_range(found)} times as {'wide' if noun == 'intervals' else 'large'}."
-        for fault, found in zip(
-            ("narrow", "wide") if noun == "intervals" else ("small", "large"), (narrow, wide), strict=True
-        )
-        if len(found)
+        f"The ordinary intervals {'look' if found.between(1 / CLEAR, CLEAR).all() else 'are'} "
+        f"too {fault} for {_which(found, ratios)}: the adjusted ones are {factor_range(found)} times as wide."
+        for fault, found in _apart(ratios, "wide", "narrow").items()
     ]
     if not findings:
-        findings = [f"The ordinary and adjusted {noun} agree to within {AGREEMENT - 1:.0%}."]
-    advice = "Nothing casts doubt on the adjusted intervals, provided that the unit is the right one."
+        findings = [f"The ordinary and adjusted intervals agree to within {AGREEMENT - 1:.0%}."]
+    advice = "No check casts doubt on the adjusted intervals, provided that the units are independent."
     return " ".join([*findings, _caution(warnings) or advice])
 
 
@@ -86,15 +83,19 @@ def bootstrap_verdict(table: pd.DataFrame, warnings: int, failed: int) -> str:
     return " ".join([*findings, _caution(warnings)]).strip()
 
 
-def _faults(ratios: pd.Series) -> str:
+def _apart(ratios: pd.Series, below: str, above: str) -> dict[str, pd.Series]:
+    """The ratios that are above agreement and below it, if any, each with the furthest first."""
     groups = {
-        "narrow": ratios[ratios < 1 / AGREEMENT].sort_values(),
-        "wide": ratios[ratios > AGREEMENT].sort_values(ascending=False),
+        above: ratios[ratios > AGREEMENT].sort_values(ascending=False),
+        below: ratios[ratios < 1 / AGREEMENT].sort_values(),
     }
+    return {fault: found for fault, found in groups.items() if len(found)}
+
+
+def _faults(ratios: pd.Series) -> str:
     return ", and ".join(
         f"too {fault} for {_which(found, ratios)} ({factor_range(found)} times the sandwich's width)"
-        for fault, found in groups.items()
-        if len(found)
+        for fault, found in _apart(ratios, "narrow", "wide").items()
     )
 
 

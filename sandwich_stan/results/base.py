@@ -36,6 +36,7 @@ class Result:
     model_based: tuple[str, ...] = ()
 
     title: ClassVar[str]
+    caption: ClassVar[str]
     shown_columns: ClassVar[tuple[str, ...]]
 
     def summary(self, prob: float = DEFAULT_PROB, var_names: VarNames = None) -> pd.DataFrame:
@@ -67,6 +68,7 @@ class Result:
         return Overview(
             title=f"{self.title}: {self.record.program}",
             table=table.filter([*self.shown_columns, "model_based"]),
+            caption=self.caption,
             assumptions=self.assumptions(),
             warnings=self.warnings,
             verdict=self.verdict,

@@ -21,7 +21,8 @@ class BootstrapFit(DrawsResult):
     estimate: SandwichEstimate | None = None
 
     title = "Weighted likelihood bootstrap"
-    shown_columns = ("mean", "sd", "se_sandwich", "ratio", "lower", "upper")
+    caption = "The ratio is the refits' sd over the sandwich's standard error."
+    shown_columns = ("mean", "lower", "upper", "sd", "se_sandwich", "ratio")
 
     @property
     def ordinary(self) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -65,10 +65,6 @@ class DrawsResult(Result):
         from sandwich_stan.results.trees import build_tree
 
         return build_tree(self, self.draws, coords, dims)
-
-    def log_likelihood_blocks(self, row_blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """For each array of m row numbers, those rows' terms at the `ordinary` draws: (chain, draw, m)."""
-        return self.evaluator.log_likelihood(self.ordinary or self.draws, row_blocks)  # type: ignore
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one NetCDF file, which `ss.load` and ArviZ both open."""

@@ -31,6 +31,7 @@ class SandwichEstimate(Result):
     degrees_of_freedom: float  # Of the t intervals; infinite for normal ones.
 
     title = "Sandwich estimate"
+    caption = "The interval is the sandwich's, and the ratio is se_sandwich over se_model."
     shown_columns = ("mle", "se_model", "se_sandwich", "ratio", "lower", "upper")
 
     def summary(self, prob: float = DEFAULT_PROB, var_names: VarNames = None) -> pd.DataFrame:
@@ -48,4 +49,4 @@ class SandwichEstimate(Result):
 
     @property
     def verdict(self) -> str:
-        return adjustment_verdict(self.summary(), len(self.warnings), "standard errors")
+        return adjustment_verdict(self.summary(), len(self.warnings))

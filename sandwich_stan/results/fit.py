@@ -35,12 +35,13 @@ class SandwichFit(PosteriorResult):
 
     questions = ("diagnose", *PosteriorResult.questions)
     title = "Sandwich-adjusted fit"
+    caption = "The ratio is the adjusted interval's width over the ordinary one's."
     shown_columns = (
         "mean",
-        "lower_posterior",
-        "upper_posterior",
         "lower",
         "upper",
+        "lower_posterior",
+        "upper_posterior",
         "ratio",
         "ess_bulk",
         "r_hat",
@@ -102,7 +103,9 @@ class SandwichFit(PosteriorResult):
 
     @property
     def verdict(self) -> str:
-        return adjustment_verdict(self.summary(), len(self.warnings), "intervals")
+        return adjustment_verdict(self.summary(), len(self.warnings))
 
     def methods(self) -> str:
-        return sandwich_methods(self.assumptions(), self.record.versions, self.draws.shape, self.summary())
+        return sandwich_methods(
+            self.assumptions(), self.record.versions, self.draws.shape, self.summary(), self.record.route
+        )

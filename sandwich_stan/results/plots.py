@@ -36,7 +36,7 @@ def plot_intervals(
     _expect("plot_intervals", result, Result, "the result of sample, adjust, optimize, temper or bootstrap")
     table = _chosen(result, var_names, prob, DEFAULT_INTERVALS, MOST_INTERVALS)
     stars = table.get("model_based", pd.Series(False, table.index))
-    names = [f"{(labels or {}).get(label, label)}{' *' * stars[label]}" for label in table.index]
+    names = [f"{(labels or {}).get(label, label)}{' *' if stars[label] else ''}" for label in table.index]
     notes = ["* Model-based: not calibrated."] if stars.any() else []
     variables = result.record.variables
     if var_names is None and len(table) < (count := sum(map(variables.size, variables.parameters))):

@@ -47,7 +47,7 @@ class Record:
     source: str
     variables: Variables
     target: str  # What the intervals are for, as a phrase.
-    unit: str  # What was taken as independent, as a phrase with its count.
+    unit: str  # What was taken as independent, as a sentence.
     rows: int
     positions: np.ndarray  # (rows,) Where each row is in the outcome, counted from 0.
     outcome: str  # Such as "y, line 13".

@@ -24,7 +24,8 @@ class TemperedFit(PosteriorResult):
     information: Information | None = None
 
     title = "Tempered fit"
-    shown_columns = ("mean", "sd", "sd_sandwich", "ratio", "width", "lower", "upper", "ess_bulk", "r_hat")
+    caption = "The ratio is the tempered sd over the sandwich's."
+    shown_columns = ("mean", "lower", "upper", "sd", "sd_sandwich", "ratio", "width", "ess_bulk", "r_hat")
 
     def summary(self, prob: float = DEFAULT_PROB, var_names: VarNames = None) -> pd.DataFrame:
         """Tempered intervals. `ratio` is `sd / sd_sandwich`, and `width` says what that ratio means."""

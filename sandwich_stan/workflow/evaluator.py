@@ -62,17 +62,6 @@ class ModelEvaluator:
                 stacklevel=2,
             )
 
-    def log_likelihood(self, draws: DrawSet, row_blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        points = draws.points.reshape(draws.count, -1)
-        with self.job.open() as model:
-            for rows in row_blocks:
-                only = np.zeros(model.rows.count, dtype=bool)
-                only[rows] = True
-                terms = np.empty((draws.count, len(rows)))
-                for block in draw_blocks(draws.count):
-                    terms[block] = model.terms(points[block], None if only.all() else only)[:, rows]
-                yield terms.reshape(*draws.shape, len(rows))
-
     def estimate_table(self, estimate: SandwichEstimate, names: Sequence[str], prob: float) -> pd.DataFrame:
         covariances = estimate.model_covariance, estimate.sandwich_covariance
         with self.job.open() as model:
@@ -111,7 +100,7 @@ def common_fields(
 ) -> dict[str, Any]:
     """The keyword arguments that every result class takes.
 
-    `target` and `unit` are phrases that follow "The target is" and "The unit is".
+    `target` is a phrase that follows "The target is". `unit` is a sentence, as `design.description` is.
     """
     variables = Variables(
         shapes={name: tuple(shape) for name, shape in model.shapes.items()},
