@@ -1,6 +1,7 @@
 """Stan's labels for the elements of a variable, and the matching order of columns."""
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -20,7 +21,9 @@ def as_columns(variables: Iterable[np.ndarray], leading: int) -> np.ndarray:
     columns = []
     for values in variables:
         axes = [*range(leading), *range(values.ndim - 1, leading - 1, -1)]
-        columns.append(values.transpose(axes).reshape(*values.shape[:leading], -1))
+        columns.append(
+            values.transpose(axes).reshape(*values.shape[:leading], math.prod(values.shape[leading:]))
+        )
     return np.concatenate(columns, axis=-1)
 
 

@@ -89,9 +89,10 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def _cell(column: Hashable, value: Any, spread: float, largest: float) -> str:
-    if not isinstance(value, float | np.floating):
-        return "" if value is None else str(value)
+def _cell(column: Hashable, cell: Any, spread: float, largest: float) -> str:
+    if not isinstance(cell, float | np.floating):
+        return "" if cell is None else str(cell)
+    value = float(cell)
     if not math.isfinite(value):
         return "-" if math.isnan(value) else str(value)
     if column in _FIXED:

@@ -40,7 +40,7 @@ class Archive:
                     f"{self.path} does not hold {name}. The pointwise log-likelihood of a sandwich fit is in "
                     f"to_arviz(adjusted=False). {_REFIT}"
                 )
-        sources = {name: self.variables[draws.kind, name] for name in names}
+        sources: dict[str, Any] = {name: self.variables[draws.kind, name] for name in names}
         with ExitStack() as stack:
             if any(isinstance(source, str) for source in sources.values()):
                 file = stack.enter_context(self._reopened())
@@ -52,7 +52,7 @@ class Archive:
                 yield {
                     name: np.concatenate([source[key] for key in segments])
                     for name, source in sources.items()
-                }  # type: ignore[index]
+                }
 
     def estimate_table(self, estimate: SandwichEstimate, names: Sequence[str], prob: float) -> pd.DataFrame:
         if prob not in self.estimate_tables or not set(names) <= set(estimate.record.variables.parameters):

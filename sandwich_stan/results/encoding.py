@@ -74,11 +74,10 @@ class Encoder:
                 return {"series": [self.encode(part) for part in parts]}
             case pd.DataFrame():
                 return self._frame(value)
-        if _classes().get(type(value).__name__) is not type(value):
+        kind: Any = type(value)
+        if _classes().get(kind.__name__) is not kind:
             raise StorageError(f"A result that holds a {type(value).__name__} cannot be saved.")
-        names = [
-            field.name for field in dataclasses.fields(value) if field.init and field.name != "evaluator"
-        ]
+        names = [field.name for field in dataclasses.fields(kind) if field.init and field.name != "evaluator"]
         return {
             "class": type(value).__name__,
             "fields": {name: self.encode(getattr(value, name)) for name in names},

@@ -45,7 +45,7 @@ class SandwichEstimate(Result):
             table = self.table.loc[element_labels(self.record.variables.shapes, names)]
         else:
             table = self.evaluator.estimate_table(self, names, prob)
-        return self._table(list(table.index), {name: table[name].to_numpy() for name in table})
+        return self._table(list(table.index), {name: table[name].to_numpy() for name in table.columns})
 
     @property
     def verdict(self) -> str:

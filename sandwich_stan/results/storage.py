@@ -140,7 +140,7 @@ def _write_trees(result: DrawsResult, path: Path) -> dict[tuple[str, str], str]:
     from sandwich_stan.reporting.trees import tree_name
     from sandwich_stan.results.trees import build_tree, computed_places
 
-    paths = {}
+    paths: dict[tuple[str, str], str] = {}
     for draws in result.draw_sets:
         root = "" if draws is result.draws else f"/{_UNADJUSTED}"
         tree = build_tree(result, draws)

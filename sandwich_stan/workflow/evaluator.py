@@ -2,6 +2,7 @@
 
 import platform
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -14,6 +15,7 @@ from scipy.special import stdtrit
 from sandwich_stan import __version__
 from sandwich_stan.errors import EstimationError, OptionError, SandwichWarning, StorageError
 from sandwich_stan.reporting.labels import as_columns, element_labels
+from sandwich_stan.reporting.verdicts import listing
 from sandwich_stan.results.base import DEFAULT_PROB, Result, tail_probabilities
 from sandwich_stan.results.draws import quotient
 from sandwich_stan.results.estimate import SandwichEstimate
@@ -42,22 +44,25 @@ class ModelEvaluator:
         self, draws: DrawSet, names: Sequence[str], blocks: Iterable[slice]
     ) -> Iterator[dict[str, np.ndarray]]:
         points = draws.points.reshape(draws.count, -1)
-        variables = [name for name in names if name != LOG_LIKELIHOOD]
-        rejected = 0
+        rejected: Counter[str] = Counter()
         with self.job.open() as model:
+            # Asked for apart, since a draw that generated quantities reject still has transformed parameters.
+            groups = [
+                [name for name in names if name in block] for block in (model.transformed, model.generated)
+            ]
             for block in blocks:
                 seed = int(np.random.SeedSequence([self.job.seed, block.start]).generate_state(1)[0] >> 1)
-                found = model.generate(points[block], variables, seed) if variables else {}
-                columns = as_columns(found.values(), leading=1) if found else np.empty((0, 0))
-                rejected += int(np.isnan(columns).all(axis=1).sum()) if columns.size else 0
-                if LOG_LIKELIHOOD in names:
-                    found[LOG_LIKELIHOOD] = model.terms(points[block])
+                found = {LOG_LIKELIHOOD: model.terms(points[block])} if LOG_LIKELIHOOD in names else {}
+                for group in filter(None, groups):
+                    values = model.generate(points[block], group, seed)
+                    rejected[listing(group)] += _undefined_draws(values.values())
+                    found |= values
                 yield found
-        if rejected:
+        for variables, count in (+rejected).items():
             warnings.warn(
-                f"{', '.join(variables)}: NaN at {rejected:,} of the {draws.kind} draws, where the program "
-                "rejects the draw or leaves the value undefined. Check the constraints and the arguments "
-                "in its transformed parameters and generated quantities.",
+                f"{variables}: NaN at {count:,} of the {draws.kind} draws, where the program rejects the "
+                "draw or leaves the value undefined. Check the constraints and the arguments in its "
+                "transformed parameters and generated quantities.",
                 SandwichWarning,
                 stacklevel=2,
             )
@@ -185,6 +190,12 @@ def make_estimate(
         sandwich_covariance=sandwich_covariance,
         degrees_of_freedom=float(degrees_of_freedom),
     )
+
+
+def _undefined_draws(variables: Iterable[np.ndarray]) -> int:
+    """How many draws (the first axis) are NaN throughout."""
+    undefined = [np.isnan(values).reshape(len(values), -1).all(axis=1) for values in variables if values.size]
+    return int(np.all(undefined, axis=0).sum()) if undefined else 0
 
 
 def _delta_method(
