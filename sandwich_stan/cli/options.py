@@ -1,5 +1,6 @@
 """The options that several commands share. Each has the name of the Python argument that it sets."""
 
+import glob
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -63,6 +64,17 @@ class OutputFile(click.Path):
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             self.fail(f"The folder {folder} does not exist, or cannot be written to.", param, ctx)
         return super().convert(value, param, ctx)
+
+
+def _spare_samplers_files(path: Path) -> Path:
+    """Draws written as Stan CSV may replace earlier ones of ours, but never what a sampler wrote."""
+    from sandwich_stan.engine.stan_csv import ADJUSTED_MARK, read_header
+
+    for existing in path.parent.glob(f"{glob.escape(path.name.removesuffix('.csv'))}_[0-9]*.csv"):
+        with existing.open(errors="replace") as file:
+            if ADJUSTED_MARK not in read_header(file)[0]:
+                raise click.BadParameter(f"That could replace {existing}. Choose another name.")
+    return path
 
 
 program = _together(
@@ -166,7 +178,10 @@ table = _together(
 )
 
 stan_csv = click.option(
-    "--stan-csv", type=OutputFile(), help="Write the draws as Stan CSV: a.csv gives a_1.csv, a_2.csv, ..."
+    "--stan-csv",
+    type=OutputFile(),
+    callback=_converted(_spare_samplers_files),
+    help="Write the draws as Stan CSV: a.csv gives a_1.csv, a_2.csv, ...",
 )
 
 files = _together(

@@ -1,5 +1,6 @@
 """Tables to standard output, everything else to standard error, and files where they were asked for."""
 
+import contextlib
 import dataclasses
 import functools
 from pathlib import Path
@@ -59,6 +60,7 @@ class Output:
     def _write_draws(self, result: Any, path: Path) -> None:
         """Outputs with a value for every row are most of a file's size, so they come only by name."""
         from sandwich_stan.engine.draws import Draws, write_csv
+        from sandwich_stan.reporting.files import replacing
 
         variables, rows = result.record.variables, result.record.rows
         derived = [*variables.transformed, *variables.generated]
@@ -66,6 +68,13 @@ class Output:
         names = dict.fromkeys([*variables.parameters, *small, *variables.select(self.var_names)])
         values = result.variables(result.draws, list(names))
         draws = Draws(values, getattr(result, "sample_stats", {}), result.record.seed)
-        say(f"Wrote {', '.join(map(str, write_csv(draws, path, Path(result.record.program).stem)))}")
+        chains = range(result.draws.shape[0])
+        targets = [path.with_name(f"{path.name.removesuffix('.csv')}_{chain + 1}.csv") for chain in chains]
+        with contextlib.ExitStack() as stack:  # no file takes its place until every one is written
+            for chain, target in enumerate(targets):
+                write_csv(
+                    draws, chain, stack.enter_context(replacing(target)), Path(result.record.program).stem
+                )
+        say(f"Wrote {', '.join(map(str, targets))}")
         if left_out := [name for name in derived if name not in names]:
             say(f"Left out {', '.join(left_out)}, with a value for every row. --var-names adds them.")

@@ -10,7 +10,7 @@ import numpy as np
 
 from sandwich_stan.engine.columns import column_names
 from sandwich_stan.engine.stan_csv import ADJUSTED_MARK, read_chain
-from sandwich_stan.errors import DrawsError, StorageError
+from sandwich_stan.errors import DrawsError
 
 # The sampler's columns, in its own order, by their names in ArviZ.
 SAMPLER_COLUMNS = {
@@ -75,8 +75,6 @@ def _paths(fit: Any) -> list[Path]:
         paths += sorted(path.glob("*.csv")) if path.is_dir() else [path]
     if not paths:
         raise DrawsError(f"Found no Stan CSV files in {[*map(str, named)]}. Give one file a chain.")
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise DrawsError("A Stan CSV file is named twice. Give each chain once.")
     return paths
 
 
@@ -91,6 +89,12 @@ def _read_files(paths: Sequence[Path], names: Collection[str] | None) -> Draws:
             )
         if shape != shapes[0]:
             raise DrawsError(f"{path} and {paths[0]} hold different variables. Give the chains of one fit.")
+    seen: dict[bytes, Path] = {}
+    for path, chain in zip(paths, chains, strict=True):
+        trace = chain.variables["lp__"]
+        if trace.tobytes() in seen and np.ptp(trace) > 0:
+            raise DrawsError(f"{seen[trace.tobytes()]} and {path} hold the same draws. Give each chain once.")
+        seen[trace.tobytes()] = path
     stacked = {name: np.stack([chain.variables[name] for chain in chains]) for name in shapes[0]}
     seeds = {chain.seed for chain in chains}
     return Draws(
@@ -136,30 +140,27 @@ def _check_shapes(draws: Draws, shapes: Mapping[str, tuple[int, ...]]) -> None:
     draws.variables.update({name: np.empty((*size, *shape)) for name, shape in shapes.items() if 0 in shape})
 
 
-def write_csv(draws: Draws, path: Path, model: str = "model") -> list[Path]:
-    """Write adjusted draws as CmdStan would, one file a chain: `a.csv` gives `a_1.csv`, `a_2.csv`, ...
+def write_csv(draws: Draws, chain: int, path: Path, model: str) -> None:
+    """Write one chain, counted from 0, as CmdStan would.
 
     R's readers need the sampler's columns, so any that `draws` lacks are written as zeros.
     """
-    chains, count = next(iter(draws.variables.values())).shape[:2]
-    stats = {
-        name: draws.sample_stats.get(name, np.zeros((chains, count))) for name in SAMPLER_COLUMNS.values()
-    }
-    variables = stats | draws.variables
-    header = [column for name, values in variables.items() for column in column_names(name, values.shape[2:])]
-    paths = [path.with_name(f"{path.name.removesuffix('.csv')}_{chain + 1}.csv") for chain in range(chains)]
-    for chain, target in enumerate(paths):
-        table = np.hstack([values[chain].reshape(count, -1, order="F") for values in variables.values()])
-        settings = {"count": count, "id": chain + 1, "seed": draws.seed or 0, "mark": ADJUSTED_MARK}
-        name = "".join(letter if letter.isalnum() else "_" for letter in model)
-        try:
-            with target.open("w", encoding="utf-8") as file:
-                file.write(_HEADER.format(model=name, columns=",".join(header), **settings))
-                np.savetxt(file, table, fmt="%.17g", delimiter=",")
-                file.write(_FOOTER)
-        except OSError as error:
-            raise StorageError(f"Cannot write {target}: {error.strerror}.") from error
-    return paths
+    size = next(iter(draws.variables.values())).shape[:2]
+    stats = {name: draws.sample_stats.get(name, np.zeros(size)) for name in SAMPLER_COLUMNS.values()}
+    variables = {name: values[chain] for name, values in (stats | draws.variables).items()}
+    columns = [
+        column for name, values in variables.items() for column in column_names(name, values.shape[1:])
+    ]
+    table = np.hstack([values.reshape(size[1], -1, order="F") for values in variables.values()])
+    header = _HEADER.format(
+        model="".join(letter if letter.isalnum() else "_" for letter in model),
+        mark=ADJUSTED_MARK,
+        count=size[1],
+        id=chain + 1,
+        seed=draws.seed or 0,
+        columns=",".join(columns),
+    )
+    np.savetxt(path, table, "%.17g", ",", header=header, footer=_FOOTER, comments="", encoding="utf-8")
 
 
 _HEADER = """\
@@ -188,12 +189,10 @@ _HEADER = """\
 #   seed = {seed}
 # output
 #   sig_figs = 17
-{columns}
-"""
+{columns}"""
 _FOOTER = """\
 #
 #  Elapsed Time: 0 seconds (Warm-up)
 #                0 seconds (Sampling)
 #                0 seconds (Total)
-#
-"""
+#"""

@@ -67,6 +67,8 @@ class _Parser:
             if not self.take("<-", "="):
                 self.refuse(f"`<-` after {name[:30]!r}")
             pairs.append((name, self.value()))
+        if not pairs:
+            raise DataError(f"{self.name} holds no data. Give a Stan JSON or R dump file.")
         return pairs
 
     def value(self) -> Any:

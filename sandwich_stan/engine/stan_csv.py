@@ -72,10 +72,10 @@ def _read(lines: Iterable[str], path: Path, names: Collection[str] | None) -> Ch
     for line in lines:
         if line.startswith("#") or line.isspace():
             continue
-        if (count := line.count(",") + 1) != len(header):
+        if (count := line.count(",") + 1) != len(header) or not line.endswith("\n"):
             raise DrawsError(
-                f"{path} is unfinished or damaged: row {len(rows) + 1:,} has {count:,} of "
-                f"{len(header):,} values. Wait for the chain to finish, or run it again."
+                f"{path} is unfinished or damaged: row {len(rows) + 1:,} breaks off at value {count:,} of "
+                f"{len(header):,}. Wait for the chain to finish, or run it again."
             )
         # Parameters come first, so a row's generated quantities, often most of it, are never parsed.
         rows.append(line if width == count else ",".join(line.split(",", width)[:width]))
@@ -88,7 +88,8 @@ def read_header(lines: Iterable[str]) -> tuple[dict[str, str], list[str]]:
     settings: dict[str, str] = {}
     for line in lines:
         if not (line.startswith("#") or line.isspace()):
-            return settings, [column.strip().strip('"') for column in line.split(",")]
+            whole = line.endswith("\n")
+            return settings, [column.strip().strip('"') for column in line.split(",") if whole]
         if found := _SETTING.match(line):
             settings.setdefault(found[1], found[2])
         for title, method in _RSTAN_TITLES.items():
@@ -100,7 +101,7 @@ def read_header(lines: Iterable[str]) -> tuple[dict[str, str], list[str]]:
 def _refuse_other_methods(path: Path, settings: dict[str, str], header: list[str]) -> None:
     remedy = "Give the files that the sampler (`method=sample`) wrote."
     if ADJUSTED_MARK in settings:
-        raise DrawsError(f"{path} holds draws that were adjusted already. {remedy}")
+        raise DrawsError(f"{path} holds draws that were adjusted or tempered already. {remedy}")
     if kind := _OTHER_METHODS.get(settings.get("method", "variational" if "log_g__" in header else "")):
         raise DrawsError(f"{path} holds {kind}, not posterior draws. {remedy}")
     if "fixed_param" in (settings.get("algorithm", "").lower(), settings.get("sampler_t", "").lower()):

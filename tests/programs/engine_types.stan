@@ -32,7 +32,7 @@ model {
   if (fail == 2 && mu > 1) reject("the model fails at ", mu);
   if (fail == 4) reject("the model always fails");
   if (fail == 5) print("the model prints");
-  while (fail == 6) {}
+  while (fail == 6 && lgamma(noise) < 1e300) {}  // endless, in a way that the compiler cannot remove
   target += reduce_sum(partial_sum, y, 1, mu);
   sigma ~ exponential(2);
   for (i in 1:2) {
