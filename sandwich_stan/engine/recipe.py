@@ -6,6 +6,7 @@ which may be read-only, and no path of ours passes through make, which cannot ta
 
 import functools
 import os
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,7 +43,7 @@ class Recipe:
         status, output = self.toolchain.run(command, self.toolchain.cmdstan)
         if status != 0:
             lines = output.splitlines()
-            causes = [line for line in lines if "error" in line or "undefined" in line] or lines
+            causes = [line for line in lines if re.search("error|undefined|cannot", line)] or lines
             raise ToolchainError(
                 f"The C++ compiler ended with status {status}:\n"
                 + "".join(f"  {line[:400]}\n" for line in causes[:8])

@@ -166,11 +166,18 @@ def _install(prefix: Path) -> None:
     announce(
         f"Found no CmdStan. Installing conda-forge's, with its compiler, in {prefix} (about 1 GB, once)."
     )
+    # In a thread, since a notebook's own already runs an event loop.
     try:
-        with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already runs an event loop
-            thread.submit(asyncio.run, fetch()).result()
+        with contextlib.closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+            task = loop.create_task(fetch())
+            try:
+                thread.submit(loop.run_until_complete, task).result()
+            finally:
+                loop.call_soon_threadsafe(task.cancel)
     except Exception as error:
         raise ToolchainError(
             f"Installing CmdStan from conda-forge failed: {error}\nCheck the network and run `sandwich-stan "
             f"install`, or set CMDSTAN to the folder of a CmdStan {dotted(OLDEST_VERSION)} or later."
         ) from error
+    for specs in prefix.glob("lib/gcc/*/*/specs"):  # conda writes its prefix there with spaces unescaped
+        specs.write_text(specs.read_text().replace(str(prefix), str(prefix).replace(" ", "\\ ")))
