@@ -144,6 +144,12 @@ def loss_power(model: Likelihood, design: Design, mle: Optimum) -> float:
     return float(len(variance) / np.trace(variance))
 
 
+def model_based_directions(model: Likelihood, design: Design, mle: Optimum) -> Array:
+    """Directions (d, m), each a standard error long, along which one unit decides the estimate."""
+    site = _site_of_mle(RowTerms(model, design), mle)
+    return site.basis @ site.split(site.scores(site.basis)).fixed
+
+
 def _canonical(basis: Array) -> Array:
     """The triangular basis with the same covariance. It fixes what the screen sees, whatever the units."""
     upper = np.linalg.qr(dual_of(basis), mode="r")

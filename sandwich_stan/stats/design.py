@@ -114,9 +114,12 @@ class Design:
         """
         first = self.layers[0]
         if self.kind == "multiway":
-            # The pigeonhole bootstrap. It is conservative: pairs that share two clusters count three times.
+            # Each clustering adds weights of variance 1. No weights can take away the overlap, as
+            # inclusion-exclusion does, so pairs of rows that share two clusters count twice.
             ways = [layer for layer in self.layers if not layer.crossed]
-            drawn = np.prod([rng.exponential(size=way.cells)[way.index] for way in ways], axis=0)
+            drawn = np.sum(
+                [rng.gamma(len(ways) ** -2, len(ways), way.cells)[way.index] for way in ways], axis=0
+            )
         elif first.window > 1:
             # Moving sums of gamma(1 / b) draws have variance 1 and Bartlett's autocorrelations.
             running = np.cumsum(np.append(0.0, rng.gamma(1 / first.window, size=first.count)))

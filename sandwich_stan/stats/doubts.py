@@ -6,7 +6,6 @@ from statistics import NormalDist
 import numpy as np
 
 from sandwich_stan.stats import thresholds
-from sandwich_stan.stats.derivatives import dual_of
 from sandwich_stan.stats.design import Design
 from sandwich_stan.stats.fixed_effects import Split, shares_of
 from sandwich_stan.stats.leverage import UnitScores
@@ -227,17 +226,6 @@ def shape_doubts(names: Sequence[str], basis: Array, draws: Array) -> list[str]:
     ]
 
 
-def several_modes_doubt(names: Sequence[str], modes: Array, basis: Array) -> str:
-    """For modes (m, d), the best first, where `basis` whitens the best."""
-    gaps = modes[1:] - modes[0]
-    farthest = gaps[np.linalg.norm(gaps @ dual_of(basis).T, axis=1).argmax()]
-    return (
-        f"There are several modes ({len(modes)} were found), which differ most in "
-        f"{moved_most(names, basis, farthest)}. The sandwich describes only the highest. If the modes are "
-        "relabellings, as in a mixture, order the components; otherwise report each mode by itself."
-    )
-
-
 def convergence_doubts(
     labels: Sequence[str], r_hat: Array, ess_bulk: Array, divergences: int, draws: int
 ) -> list[str]:
@@ -261,5 +249,22 @@ def convergence_doubts(
         doubts.append(
             f"{divergences:,} of {draws:,} transitions diverged, so the chains may have missed part of the "
             "posterior. Raise adapt_delta, or reparameterize."
+        )
+    return doubts
+
+
+def bootstrap_doubts(design: Design, failed: int, draws: int) -> list[str]:
+    doubts = []
+    if failed:
+        doubts.append(
+            f"{failed:,} of {draws:,} refits found no interior maximum, and are not among the draws. They "
+            "are the extreme ones, so the intervals are too narrow. Look for separation, or a scale near "
+            "zero."
+        )
+    if design.degrees_of_freedom < thresholds.BOOTSTRAP_DEGREES_OF_FREEDOM:
+        doubts.append(
+            f"The units (by {design.layers[0].noun}) give only {design.degrees_of_freedom:.0f} degrees of "
+            "freedom, and the bootstrap has no small-sample correction, so its intervals are too narrow. "
+            "Trust those of sample() more."
         )
     return doubts

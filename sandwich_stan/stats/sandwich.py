@@ -129,7 +129,9 @@ def whiten(site: Site, correction: str, *, scale_free: bool = False, scores: Arr
     if correction == "auto":
         prior_share = np.linalg.eigvalsh(prior)[-1]
         leverage = max(unit.leverage.max() for unit in units if unit.leverage is not None)
-        floor = min(1.0, thresholds.FLOOR_PER_LEVERAGE * max(leverage, prior_share))
+        floor = min(
+            1.0, max(thresholds.FLOOR_PER_LEVERAGE * leverage, thresholds.FLOOR_PER_PRIOR_SHARE * prior_share)
+        )
         variance = floored(variance) if design.kind == "multiway" and prior_share > 0 else variance
         variance = variance + prior
         if scale_free:
@@ -226,9 +228,9 @@ def _check_variation(design: Design, rows: Array, basis: Array, names: Sequence[
         block = totals[start : start + 50_000] - mean
         between += block.T @ block
     within = rows.T @ rows if layer.copies is None else totals.T @ totals
-    flat = ((basis @ between) * basis).sum(axis=1) < thresholds.NO_SCORE * ((basis @ within) * basis).sum(
-        axis=1
-    )
+    # The identity stands in where the rows' own scores are nothing but rounding.
+    negligible = thresholds.NO_SCORE * (within + thresholds.NO_SCORE * np.eye(len(within)))
+    flat = ((basis @ (between - negligible)) * basis).sum(axis=1) < 0
     if flat.any():
         raise _no_variation(f"The score of {names[int(flat.argmax())]} is the same in every {layer.noun}")
 

@@ -6,8 +6,10 @@
 MOST_LEVERAGE = 0.9
 # A unit whose whitened Hessian has a larger positive diagonal sum gets that Hessian in full.
 SCREEN = 0.02
-# The whitened score variance is floored at this many times the largest leverage, and at most at 1.
-FLOOR_PER_LEVERAGE = 20.0
+# The whitened score variance is floored at these multiples of the largest leverage and of the prior's largest
+# share of the curvature, and at most at 1. So a small sample is never believed to beat the model.
+FLOOR_PER_LEVERAGE = 6.0
+FLOOR_PER_PRIOR_SHARE = 20.0
 
 # --- Directions that rest on one unit, or on the prior
 
@@ -44,6 +46,9 @@ NOT_NORMAL_RATIO = 2.0
 # With fewer units a parameter, joint regions cover too little, though single intervals hold.
 UNITS_FOR_JOINT_COVERAGE = 10
 
+# The bootstrap has no small-sample correction, and covers too little with fewer degrees of freedom.
+BOOTSTRAP_DEGREES_OF_FREEDOM = 20
+
 # --- Convergence
 
 R_HAT = 1.05
@@ -53,7 +58,7 @@ DIVERGENT_SHARE = 0.002
 
 def dominant_share(units: float) -> float:
     """The share of a parameter's score variance that FEW_UNITS of so many units rarely reach by chance."""
-    return 0.5 + 2.2 / units**0.5
+    return min(0.55 + 2.5 / units**0.5, 0.96) if units >= 15 else 1.0
 
 
 # --- Multilevel models

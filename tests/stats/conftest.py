@@ -5,6 +5,7 @@ import pytest
 from scipy.special import expit
 
 from sandwich_stan.stats.calibration import calibrate, estimate
+from sandwich_stan.stats.derivatives import whitening
 from sandwich_stan.stats.design import build_design
 from sandwich_stan.stats.optimum import maximize
 
@@ -81,7 +82,7 @@ class Regression:
         if mode.interior and self.family not in (FAMILIES["laplace"], FAMILIES["absolute"]):
             half = rng.standard_normal((2000, self.dimension))
             half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / 2000)).T
-            return mode.point + np.vstack([half, -half]) @ mode.basis.T
+            return mode.point + np.vstack([half, -half]) @ whitening(mode.hessian).T
         points = mode.point + 0.02 * rng.standard_normal((300, self.dimension))
         values = self.log_density(points, power=power, weights=design.weights)[0]
         kept = []

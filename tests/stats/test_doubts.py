@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sandwich_stan.errors import EstimationError
-from sandwich_stan.stats.doubts import convergence_doubts, several_modes_doubt, shape_doubts
+from sandwich_stan.stats.doubts import convergence_doubts, shape_doubts
 
 
 def right_data(rows, seed=0, family="normal"):
@@ -89,11 +89,10 @@ def test_prior_conflict_names_the_parameter(regression):
     assert not doubts_of(regression("normal", x, y, prior_mean=0.4, prior_sd=sds))
 
 
-def test_draws_and_modes():
+def test_draws_far_from_normal():
     names, draws = ["a", "b"], np.random.default_rng(2).normal(size=(500, 2))
     assert not shape_doubts(names, np.eye(2), draws)
     assert "posterior of b is far from normal" in shape_doubts(names, np.eye(2), draws * [1, 5])[0]
-    assert "differ most in b." in several_modes_doubt(names, np.array([[0, 0], [5, 1.0]]), np.diag([9, 0.1]))
 
 
 def test_convergence():
