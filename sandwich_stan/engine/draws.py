@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sandwich_stan.engine.columns import column_names
+from sandwich_stan.engine.data import MOST_VALUES
 from sandwich_stan.engine.stan_csv import ADJUSTED_MARK, read_chain
 from sandwich_stan.errors import DrawsError
 
@@ -56,7 +57,7 @@ def read_draws(fit: Any, names: Collection[str] | Mapping[str, tuple[int, ...]] 
     if hasattr(fit, "children") or hasattr(fit, "posterior"):
         draws = _read_tree(fit, names)
     else:
-        draws = _read_files(_paths(getattr(fit, "csv_files", fit)), names)
+        draws = read_files(_paths(getattr(fit, "csv_files", fit)), names, MOST_VALUES)
     if isinstance(names, Mapping):
         _check_shapes(draws, names)
     return draws
@@ -78,8 +79,8 @@ def _paths(fit: Any) -> list[Path]:
     return paths
 
 
-def _read_files(paths: Sequence[Path], names: Collection[str] | None) -> Draws:
-    chains = [read_chain(path, names) for path in paths]
+def read_files(paths: Sequence[Path], names: Collection[str] | None, most_values: float) -> Draws:
+    chains = [read_chain(path, names, most_values / len(paths)) for path in paths]
     shapes = [{name: values.shape for name, values in chain.variables.items()} for chain in chains]
     for path, shape in zip(paths, shapes, strict=True):
         if shape["lp__"] != shapes[0]["lp__"]:

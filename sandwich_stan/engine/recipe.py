@@ -48,7 +48,7 @@ class Recipe:
                 f"The C++ compiler ended with status {status}:\n"
                 + "".join(f"  {line[:400]}\n" for line in causes[:8])
                 + "If you gave a user_header, look there first. A killed compiler ran out of memory: "
-                "it needs about 3 GB. `sandwich-stan doctor` checks the toolchain."
+                "it needs about 2 GB. `sandwich-stan doctor` checks the toolchain."
             )
 
 

@@ -20,7 +20,7 @@ from sandwich_stan.engine.build import Build
 from sandwich_stan.engine.build import build as build_program
 from sandwich_stan.engine.columns import locate
 from sandwich_stan.engine.data import stan_json
-from sandwich_stan.engine.draws import Draws, read_draws
+from sandwich_stan.engine.draws import Draws, read_files
 from sandwich_stan.engine.failure import StanFailure
 from sandwich_stan.engine.stan_csv import read_header
 from sandwich_stan.errors import OptionError
@@ -57,7 +57,7 @@ def sample(build: Build, values: Mapping[str, Any], **arguments: Any) -> Draws:
                 raise StanFailure(_explain(error, Path(arguments["output_dir"]))) from None
             except (ValueError, TypeError) as error:
                 raise OptionError(f"CmdStanPy refused the sampler's arguments: {error}") from error
-        return read_draws(fit)
+        return read_files([Path(name) for name in fit.csv_files], None, most_values=np.inf)
 
 
 def optimize(

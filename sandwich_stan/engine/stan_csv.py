@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import orjson
 
 from sandwich_stan.engine.columns import locate
 from sandwich_stan.errors import DrawsError
 
 ADJUSTED_MARK = "sandwich_stan_adjusted"
-MOST_LINE_BYTES = 10**9
+_LONGEST_LINE = 10**9
 
 _SETTING = re.compile(r"#\s*(\w+)\s*=\s*(.*?)\s*(?:\(Default\))?\s*$")
 _OTHER_METHODS = {
@@ -45,18 +46,18 @@ class Chain:
         return stated if stated > 0 else 6
 
 
-def read_chain(path: Path, names: Collection[str] | None) -> Chain:
-    """Read the variables in `names`, or all of them, and the sampler's own, whose names end in __."""
+def read_chain(path: Path, names: Collection[str] | None, most_values: float) -> Chain:
+    """Read the variables in `names`, or all, and the sampler's own."""
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return _read(iter(lambda: file.readline(MOST_LINE_BYTES), ""), path, names)
+            return _read(iter(lambda: file.readline(_LONGEST_LINE), ""), path, names, most_values)
     except OSError as error:
         raise DrawsError(f"Cannot read the Stan CSV file {path}: {error.strerror}.") from error
     except (ValueError, ZeroDivisionError) as error:
         raise DrawsError(f"{path} is not a Stan CSV file as Stan wrote it: {error}") from error
 
 
-def _read(lines: Iterable[str], path: Path, names: Collection[str] | None) -> Chain:
+def _read(lines: Iterable[str], path: Path, names: Collection[str] | None, most_values: float) -> Chain:
     settings, header = read_header(lines)
     _refuse_other_methods(path, settings, header)
     wanted = None if names is None else {name.partition(".")[0] for name in names}
@@ -68,19 +69,35 @@ def _read(lines: Iterable[str], path: Path, names: Collection[str] | None) -> Ch
     if lacking := [name for name, positions in located.items() if (positions < 0).any()]:
         raise DrawsError(f"{path} lacks some columns of {lacking[0]}. Give the file as Stan wrote it.")
     width = 1 + max(int(positions.max()) for positions in located.values())
-    rows: list[str] = []
+    warmup, kept = _promised_rows(settings)
+    if kept * width > most_values:
+        raise DrawsError(
+            f"{path} has {kept * width:,} values to read, and the limit is {most_values:,.0f} a chain. Thin it."
+        )
+    table = np.empty((kept, width))
+    count = 0
     for line in lines:
         if line.startswith("#") or line.isspace():
             continue
-        if (count := line.count(",") + 1) != len(header) or not line.endswith("\n"):
+        count += 1
+        if (length := line.count(",") + 1) != len(header) or not line.endswith("\n"):
             raise DrawsError(
-                f"{path} is unfinished or damaged: row {len(rows) + 1:,} breaks off at value {count:,} of "
+                f"{path} is unfinished or damaged: row {count:,} breaks off at value {length:,} of "
                 f"{len(header):,}. Wait for the chain to finish, or run it again."
             )
-        # Parameters come first, so a row's generated quantities, often most of it, are never parsed.
-        rows.append(line if width == count else ",".join(line.split(",", width)[:width]))
-    table = np.loadtxt(_after_warmup(path, settings, rows), delimiter=",", ndmin=2)
+        if warmup < count <= warmup + kept:
+            # Parameters come first, so a row's generated quantities, often most of it, are never parsed.
+            wanted_part = line if width == length else ",".join(line.split(",", width)[:width])
+            table[count - warmup - 1] = _numbers(wanted_part)
+    _check_count(path, count, warmup, kept)
     return Chain({name: table[:, positions] for name, positions in located.items()}, settings)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return orjson.loads(f"[{text}]")  # six times as fast as float(), but JSON has no nan or inf
+    except orjson.JSONDecodeError:
+        return [float(number) for number in text.split(",")]
 
 
 def read_header(lines: Iterable[str]) -> tuple[dict[str, str], list[str]]:
@@ -114,18 +131,21 @@ def _refuse_other_methods(path: Path, settings: dict[str, str], header: list[str
         raise DrawsError(f"{path} is not a Stan CSV file: it lacks Stan's header comments or lp__. {remedy}")
 
 
-def _after_warmup(path: Path, settings: dict[str, str], rows: list[str]) -> list[str]:
+def _promised_rows(settings: dict[str, str]) -> tuple[int, int]:
+    """How many rows of warmup the file should hold, and how many after it. RStan's `iter` counts both."""
     warmup = int(settings.get("num_warmup", settings.get("warmup", 0)))
     samples = int(settings["num_samples"]) if "num_samples" in settings else int(settings["iter"]) - warmup
     thin = int(settings.get("thin", 1))
-    skipped = math.ceil(warmup / thin) if settings.get("save_warmup") in ("1", "true") else 0
-    expected = skipped + math.ceil(samples / thin)
-    if len(rows) != expected:
-        state = "is unfinished" if len(rows) < expected else "was changed after Stan wrote it"
+    saved = warmup if settings.get("save_warmup") in ("1", "true") else 0
+    return math.ceil(saved / thin), math.ceil(samples / thin)
+
+
+def _check_count(path: Path, count: int, warmup: int, kept: int) -> None:
+    if count != warmup + kept:
+        state = "is unfinished" if count < warmup + kept else "was changed after Stan wrote it"
         raise DrawsError(
-            f"{path} {state}: it has {len(rows):,} rows, and its header promises {expected:,}. "
+            f"{path} {state}: it has {count:,} rows, and its header promises {warmup + kept:,}. "
             "Give one finished chain a file."
         )
-    if samples == 0:
+    if kept == 0:
         raise DrawsError(f"{path} holds no draws after warmup. Sample again with some.")
-    return rows[skipped:]

@@ -126,7 +126,9 @@ def test_files_that_are_not_one_fit_are_refused(cmdstan, tmp_path):
     (tmp_path / "table.csv").write_text("x,y\n1,2\n")
     (tmp_path / "copy.csv").write_bytes(first.read_bytes())
     (tmp_path / "twice.csv").write_bytes(first.read_bytes() * 2)
+    (tmp_path / "long.csv").write_text(first.read_text().replace("samples = 50", "samples = 10000000"))
     for source, message in [
+        (tmp_path / "long.csv", "the limit is 200,000,000"),
         ([first, cmdstan("sample num_samples=9", "short.csv")], "9 draws"),
         ([first, tmp_path / "copy.csv"], "same draws"),
         (tmp_path / "twice.csv", "was changed"),
