@@ -1,8 +1,7 @@
 """The plots. Each takes a result and returns a Matplotlib figure, to show, change or save."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from sandwich_stan.errors import OptionError
 from sandwich_stan.reporting import check_plots, draw_plots
 from sandwich_stan.reporting.labels import element_labels, variable_of
 from sandwich_stan.results.base import DEFAULT_PROB, Result, VarNames, tail_probabilities
+from sandwich_stan.results.coverage import METHODS, CoverageStudy
 from sandwich_stan.results.diagnosis import Diagnosis
 from sandwich_stan.results.draws import DrawsResult, PosteriorResult
 from sandwich_stan.results.fit import SandwichFit
@@ -88,9 +88,18 @@ def plot_comparison(comparison: pd.DataFrame) -> Figure:
     return check_plots.comparison_figure(comparison.sort_values("elpd_diff", ascending=False, kind="stable"))
 
 
-def plot_coverage(study: Any, var_names: VarNames = None) -> Figure:
+def plot_coverage(study: CoverageStudy, var_names: VarNames = None) -> Figure:
     """How often each kind of interval held the pseudo-true parameter."""
-    raise NotImplementedError
+    _expect("plot_coverage", study, CoverageStudy, "the result of ss.coverage")
+    labels = list(
+        _rows(study.truth, study.truth.index if var_names is None else var_names, MOST_INTERVALS).index
+    )
+    table = study.summary()
+    columns = {method: table.xs(method, level="method").loc[labels] for method in METHODS}
+    methods = {
+        name: (rows["coverage"].to_numpy(), rows["coverage_se"].to_numpy()) for name, rows in columns.items()
+    }
+    return check_plots.coverage_figure(labels, methods, study.prob)
 
 
 def _intervals(result: Result, table: pd.DataFrame, prob: float) -> dict[str, pd.DataFrame]:
@@ -129,13 +138,16 @@ def _chosen(result: Result, var_names: VarNames, prob: float, default: int, most
         change = np.abs(np.log(table["ratio"].where(table["ratio"] > 0))).fillna(0)
         ranks = [-change, table.get("model_based", np.zeros(len(table))), ~(table["upper"] > table["lower"])]
         return table.iloc[np.sort(np.lexsort(ranks)[:default])]
-    wanted = [var_names] if isinstance(var_names, str) else list(var_names)
-    return _rows(result.summary(prob, [variable_of(name) for name in wanted]), wanted, most)
+    return _rows(result.summary(prob, list(map(variable_of, _listed(var_names)))), var_names, most)
 
 
-def _rows(table: pd.DataFrame, wanted: list[str], most: int) -> pd.DataFrame:
+def _listed(var_names: str | Iterable[str]) -> list[str]:
+    return [var_names] if isinstance(var_names, str) else list(map(str, var_names))
+
+
+def _rows(table: pd.DataFrame, var_names: str | Iterable[str], most: int) -> pd.DataFrame:
     labels: list[str] = []
-    for name in wanted:
+    for name in _listed(var_names):
         found = [label for label in table.index if name.replace(" ", "") in (label, variable_of(label))]
         if not found:
             raise OptionError(

@@ -24,7 +24,8 @@ from sandwich_stan.results.record import DrawSet, Kind, Record, Route, Variables
 
 if TYPE_CHECKING:
     from sandwich_stan.stats.design import Design
-    from sandwich_stan.workflow.model import Job, Model
+    from sandwich_stan.workflow.job import Job
+    from sandwich_stan.workflow.model import Model
     from sandwich_stan.workflow.options import Options
 
 # The delta method's step, in standard errors: its error is about the square of this.
