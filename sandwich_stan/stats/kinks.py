@@ -98,6 +98,6 @@ class ScoreBends:
         return np.einsum("ij,ij->i", self._rows, self._rows)
 
     def __call__(self, directions: Array, only: Mask) -> Iterator[Array]:
-        size = self._rows.shape[1]
+        rows, size = self._rows[only], self._rows.shape[1]
         for start in range(0, len(directions), size):
-            yield (self._rows @ directions[start : start + size].T) ** 2
+            yield (rows @ directions[start : start + size].T) ** 2

@@ -13,7 +13,7 @@ from sandwich_stan.stats import thresholds
 from sandwich_stan.stats.likelihood import Array, Mask
 from sandwich_stan.stats.units import Layer
 
-# Gives minus the second derivatives (n, m), in batches of columns, along directions (m, k), of chosen rows.
+# Gives minus the second derivatives, in batches of columns, along directions (m, k), of chosen rows.
 Bends = Callable[[Array, Mask], Iterable[Array]]
 
 # Numbers in the full Hessians that are held at once: 400 MB.
@@ -78,13 +78,12 @@ def _hessians(layer: Layer, units: np.ndarray, size: int, bends: Bends) -> Array
     """The bend along e_i + e_j is H_ii + 2 H_ij + H_jj, so k (k + 1) / 2 bends give every entry."""
     first, second = np.triu_indices(size)
     axes = np.eye(size)
-    chosen = np.zeros(layer.count, dtype=bool)
-    chosen[units] = True
+    rows, total = layer.part(units)
     hessians = np.empty((len(units), size, size))
     done = 0
-    for batch in bends(axes[first] + axes[second], layer.rows_of(chosen)):
+    for batch in bends(axes[first] + axes[second], rows):
         pairs = slice(done, done + batch.shape[1])
-        totals = layer.sum(batch)[units]
+        totals = total(batch)
         hessians[:, first[pairs], second[pairs]] = hessians[:, second[pairs], first[pairs]] = totals
         done = pairs.stop
     diagonal = np.einsum("gii->gi", hessians) / 4

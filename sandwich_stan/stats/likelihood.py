@@ -34,7 +34,7 @@ class Likelihood(Protocol):
         """Values (k,) and gradients (k, d). The prior includes the Jacobian."""
 
     def terms(self, points: Array, only: Mask | None = None) -> Array:
-        """Each row's log-likelihood (k, n), unweighted. Rows outside `only` are zero."""
+        """Each row's log-likelihood (k, n), unweighted. With a mask, only those rows' columns."""
 
 
 def gradients_of(model: Likelihood, *, prior: bool, weights: Array | None, power: float = 1.0) -> Batched:

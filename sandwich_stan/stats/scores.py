@@ -23,10 +23,13 @@ class RowTerms:
     power: float = 1.0
 
     def __call__(self, points: Array, only: Mask | None = None) -> Array:
-        terms = self.design.weighted(self.model.terms(points, only).T).T
+        terms, rows = self.model.terms(points, only), slice(None) if only is None else only
+        if (weights := self.design.weights) is not None:
+            terms = np.where(weights[rows] > 0, terms, 0.0) * weights[rows]
         if not np.isfinite(terms).all():
+            row = np.arange(self.design.rows)[rows][np.isfinite(terms).all(axis=0).argmin()]
             raise EstimationError(
-                f"The log-likelihood of row {np.isfinite(terms).all(axis=0).argmin() + 1:,} is not finite "
+                f"The log-likelihood of row {row + 1:,} is not finite "
                 "within a small step of the estimate, so it has no score. The estimate may lie on a bound "
                 "that the data set, where no sandwich applies. Declare bounds on the parameters that keep "
                 "every term finite, or use a likelihood whose support does not depend on them."
@@ -61,10 +64,10 @@ def differentiate(terms: RowTerms, point: Array, basis: Array, step: float = STE
 
 
 def bends(terms: RowTerms, point: Array, basis: Array, directions: Array, only: Mask) -> Iterator[Array]:
-    """Minus each row's second derivative along whitened `directions` (m, k), in batches (n, some of m)."""
+    """Minus the chosen rows' second derivatives along whitened `directions` (m, k), in batches of columns."""
     middle = terms(point[None], only)[0]
     steps = _BEND_STEP * directions @ basis.T
-    for _, ahead, behind in either_side(lambda points: terms(points, only), point, steps, len(only)):
+    for _, ahead, behind in either_side(lambda points: terms(points, only), point, steps, len(middle)):
         yield (2 * middle - ahead - behind).T / _BEND_STEP**2
 
 

@@ -5,7 +5,8 @@ outer products of the layer's unit totals. Clusters are one layer, two-way clust
 Bartlett weights come from one layer whose units are overlapping windows.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,11 +77,18 @@ class Layer:
             return totals * np.sqrt(sizes / (sizes - 1))[:, None]
         return totals if self.copies is None else totals * np.sqrt(self.copies)[:, None]
 
-    def rows_of(self, units: Mask) -> Mask:
-        """Which rows (n,) belong to any of the chosen units (count,)."""
+    def part(self, units: Codes) -> tuple[Mask, Callable[[Array], Array]]:
+        """Which rows (n,) make up some units, given in order, and a `sum` from those rows to those units."""
+        held = np.zeros(self.count)
+        held[units] = 1
         if self.window > 1:
-            units = _moving_sums(units.astype(float), self.window)[self.window - 1 : self.count] > 0.5
-        return units[self.index]
+            rows = _moving_sums(held, self.window)[self.window - 1 : self.count][self.index] > 0
+            windows = replace(self, index=self.index[rows])
+            return rows, lambda values: windows.sum(values)[units]
+        rows, copies = held[self.index] > 0, None if self.copies is None else self.copies[units]
+        return rows, replace(
+            self, index=np.searchsorted(units, self.index[rows]), cells=len(units), copies=copies
+        ).sum
 
     def cell_name(self, cell: int) -> str:
         label = self.labels[cell].item()

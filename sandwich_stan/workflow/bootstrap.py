@@ -22,7 +22,8 @@ from sandwich_stan.workflow.analysis import begin, deliver
 from sandwich_stan.workflow.checkpoint import Checkpoint
 from sandwich_stan.workflow.estimation import estimate_at
 from sandwich_stan.workflow.evaluator import draw_set
-from sandwich_stan.workflow.model import Job, Model, prepare
+from sandwich_stan.workflow.job import Job, prepare
+from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.optima import find_mle, likelihood_of
 from sandwich_stan.workflow.options import Options, choose_seed, random_stream
 from sandwich_stan.workflow.structure import refuse_optimize

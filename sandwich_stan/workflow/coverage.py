@@ -22,7 +22,8 @@ from sandwich_stan.workflow import executors, pooling
 from sandwich_stan.workflow.adjustment import adjust_posterior, chain_doubts
 from sandwich_stan.workflow.analysis import begin
 from sandwich_stan.workflow.checkpoint import Checkpoint
-from sandwich_stan.workflow.model import Job, Model, prepare
+from sandwich_stan.workflow.job import Job, prepare
+from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.options import Options, choose_seed, random_stream, resolve
 from sandwich_stan.workflow.sample import learning_rate, sample_posterior
 from sandwich_stan.workflow.sampling import check_arguments

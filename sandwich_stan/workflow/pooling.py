@@ -12,7 +12,8 @@ from sandwich_stan.stats.derivatives import jacobian, whitened_curvature, whiten
 from sandwich_stan.stats.doubts import no_maximum
 from sandwich_stan.stats.likelihood import gradients_of
 from sandwich_stan.workflow.analysis import begin
-from sandwich_stan.workflow.model import Job, Model
+from sandwich_stan.workflow.job import Job
+from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.optima import search
 from sandwich_stan.workflow.options import Options
 

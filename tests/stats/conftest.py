@@ -49,7 +49,7 @@ class Regression:
 
     def terms(self, points, only=None):
         terms = self._parts(points)[0]
-        return terms if only is None else terms * only
+        return terms if only is None else terms[:, only]
 
     def log_density(self, points, *, prior=True, power=1.0, weights=None, gradient=True):
         with np.errstate(all="ignore"):

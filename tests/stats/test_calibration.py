@@ -315,3 +315,16 @@ def test_memory_is_a_few_times_that_of_the_scores(regression, monkeypatch):
     finally:
         tracemalloc.stop()
     assert peak < 5 * scores.nbytes
+
+
+def test_leverage_over_windows_of_periods(regression):
+    x, y = wrong_data("normal", rows=150)
+    x, bread = x[:, :2], np.linalg.inv(x[:, :2].T @ x[:, :2])
+    residuals, expected = y - x @ bread @ x.T @ y, 0
+    for end in range(1, 162):
+        rows = slice(max(end - 12, 0), end)
+        move = np.linalg.solve(x.T @ x - x[rows].T @ x[rows], x[rows].T @ residuals[rows])
+        expected += np.outer(move, move) / 12
+    np.testing.assert_allclose(
+        regression("squared", x, y).estimate("jackknife", lags=11).covariance, expected, rtol=2e-3
+    )
