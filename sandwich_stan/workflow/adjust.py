@@ -9,7 +9,7 @@ from sandwich_stan.errors import DrawsError
 from sandwich_stan.results.fit import SandwichFit
 from sandwich_stan.workflow.adjustment import make_fit, survey_posterior
 from sandwich_stan.workflow.analysis import Analysis, begin_with_draws, deliver
-from sandwich_stan.workflow.model import prepare
+from sandwich_stan.workflow.job import prepare
 from sandwich_stan.workflow.optima import posterior_of
 from sandwich_stan.workflow.options import Options, choose_seed
 from sandwich_stan.workflow.progress import stage

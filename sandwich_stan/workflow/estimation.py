@@ -20,7 +20,8 @@ from sandwich_stan.workflow.optima import likelihood_of
 from sandwich_stan.workflow.options import Options
 
 if TYPE_CHECKING:
-    from sandwich_stan.workflow.model import Job, Model
+    from sandwich_stan.workflow.job import Job
+    from sandwich_stan.workflow.model import Model
 
 
 def estimate_at(analysis: Analysis, maxima: Sequence[Optimum]) -> SandwichEstimate:

@@ -13,7 +13,8 @@ from sandwich_stan.errors import OptionError
 from sandwich_stan.results.estimate import SandwichEstimate
 from sandwich_stan.workflow.analysis import Analysis, begin, deliver
 from sandwich_stan.workflow.estimation import estimate_at
-from sandwich_stan.workflow.model import Job, Model, prepare
+from sandwich_stan.workflow.job import Job, prepare
+from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.optima import find_mle
 from sandwich_stan.workflow.options import Options, choose_seed
 from sandwich_stan.workflow.progress import stage
@@ -81,13 +82,12 @@ def _open_beside_cmdstan(
             refuse_optimize(analysis.structure)
         return analysis
 
+    build, values = job.build, job.stan_data(prior=False)  # Opening may change the job's build.
     with ThreadPoolExecutor(1) as thread:
         opening = thread.submit(open_model)
         if job.plan.hierarchical or job.plan.scaled:
             opening.result()  # L-BFGS would take all its iterations over a program that is then refused.
-        found = runs.optimize(
-            job.build, job.stan_data(prior=False), jacobian=False, seed=job.seed, inits=inits
-        )
+        found = runs.optimize(build, values, jacobian=False, seed=job.seed, inits=inits)
         analysis = opening.result()
     if found is None and inits is not None:
         raise OptionError(

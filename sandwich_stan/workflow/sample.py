@@ -9,7 +9,7 @@ from sandwich_stan.stats.calibration import loss_power, require_maximum
 from sandwich_stan.stats.optimum import maximize
 from sandwich_stan.workflow.adjustment import make_fit, survey_posterior
 from sandwich_stan.workflow.analysis import Analysis, begin_with_draws, deliver
-from sandwich_stan.workflow.model import prepare
+from sandwich_stan.workflow.job import prepare
 from sandwich_stan.workflow.optima import find_mle, likelihood_of
 from sandwich_stan.workflow.options import Options, choose_seed
 from sandwich_stan.workflow.progress import stage
