@@ -1,0 +1,130 @@
+"""Which data and parameters reach an expression. The order of assignments is ignored."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+
+from sandwich_stan.language import densities
+from sandwich_stan.language import syntax as s
+from sandwich_stan.language.scope import Scope
+
+SIZE_FUNCTIONS = ("size", "rows", "cols", "dims", "num_elements")
+
+
+def guard_of(statement: s.Statement) -> s.Expression | None:
+    """What decides whether, or how often, the statement's body runs."""
+    return statement.over if isinstance(statement, s.For) else getattr(statement, "condition", None)
+
+
+def in_loop(around: s.Body) -> bool:
+    return any(isinstance(statement, s.For | s.While) for statement in around)
+
+
+class Flow:
+    """`sources` are variables that count as given, like data, whatever assigns them."""
+
+    def __init__(self, scope: Scope, body: s.Body, sources: Collection[str] = ()) -> None:
+        self.scope = scope
+        self.sources = {name for name, block in scope.block.items() if block == "data"} | set(sources)
+        self.values: dict[str, list[s.Expression]] = defaultdict(list)
+        self.guards: dict[str, list[s.Expression]] = defaultdict(list)
+        self.set_in_loop: set[str] = set()
+        self.declared_in_loop: set[str] = set()
+        self._parameters: dict[s.Expression, frozenset[str]] = {}
+        for statement, around in s.nested(body):
+            for name in set(s.written(statement)) - self.sources:
+                if in_loop(around):
+                    (self.declared_in_loop if isinstance(statement, s.Declare) else self.set_in_loop).add(
+                        name
+                    )
+                if (value := getattr(statement, "value", None)) is not None:
+                    self.values[name].append(value)
+                    self.guards[name].extend(filter(None, map(guard_of, around)))
+
+    def is_fixed(self, name: str) -> bool:
+        """Whether it is declared in the data or transformed data block."""
+        return self.scope.block.get(name) in ("data", "transformed data")
+
+    def is_summary(self, node: s.Node) -> bool:
+        """Whether it is one number made from whole data, such as `sd(y)`, and so belongs to no row."""
+        if isinstance(node, s.Name):
+            return self.scope.block.get(node.name) == "transformed data" and not self.scope.rank(node)
+        return (
+            isinstance(node, s.Call)
+            and not densities.is_probability(node)
+            and all(map(self.is_fixed, s.names_in(node)))
+            and not self.scope.rank(node)
+            and any(map(self.scope.rank, node.arguments))
+        )
+
+    def reach(
+        self,
+        start: s.Node,
+        *,
+        steering: bool = False,
+        summaries: bool = False,
+        stop: Callable[[s.Node], bool] | None = None,
+    ) -> Iterator[s.Node]:
+        """Every node whose value flows into `start`, in reading order, through the variables' assignments.
+
+        With `steering`, also indices and conditions. With `summaries`, also the insides of summaries.
+        """
+        seen: set[str] = set()
+        stack = [start]
+        while stack:
+            node = stack.pop()
+            if stop is not None and stop(node):
+                continue
+            yield node
+            following: list[s.Node]
+            if (isinstance(node, s.Call) and node.function in SIZE_FUNCTIONS) or (
+                not summaries and self.is_summary(node)
+            ):
+                following = []
+            elif isinstance(node, s.Name):
+                following = [*self.values[node.name], *(self.guards[node.name] if steering else ())]
+                following = [] if node.name in seen else following
+                seen.add(node.name)
+            elif isinstance(node, s.Index) and not steering:
+                following = [node.base]
+            else:
+                following = list(s.children(node))
+            stack.extend(reversed(following))
+
+    def variables(self, start: s.Node, *, steering: bool = False, summaries: bool = False) -> list[str]:
+        nodes = self.reach(start, steering=steering, summaries=summaries)
+        return list(dict.fromkeys(node.name for node in nodes if isinstance(node, s.Name)))
+
+    def parameters(self, value: s.Expression) -> frozenset[str]:
+        if value not in self._parameters:
+            names = self.variables(value, steering=True)
+            self._parameters[value] = frozenset(n for n in names if self.scope.block.get(n) == "parameters")
+        return self._parameters[value]
+
+    def containers(self, start: s.Node, *, steering: bool = False, summaries: bool = False) -> list[str]:
+        """The data containers that `start` reads."""
+        names = self.variables(start, steering=steering, summaries=summaries)
+        return [name for name in names if name in self.sources and self.scope.declared[name].type.rank]
+
+    def reads(self, start: s.Node, outcomes: Collection[str]) -> bool:
+        """Whether single outcomes reach `start` in any way but through a summary."""
+        return any(name in outcomes for name in self.variables(start, steering=True))
+
+    def probabilities(self, start: s.Node) -> list[s.Call]:
+        """The densities and tail probabilities that flow into `start`."""
+        return [
+            node for node in self.reach(start) if isinstance(node, s.Call) and densities.is_probability(node)
+        ]
+
+    def size_text(self, size: s.Expression) -> str:
+        """One spelling for sizes that are equal by declaration, such as `rows(y)` and `N`."""
+        if isinstance(size, s.Name) and len(self.values[size.name]) == 1:
+            return self.size_text(self.values[size.name][0])
+        match size:
+            case s.Call("size" | "rows" | "num_elements" as function, (s.Name(name) as container,)):
+                shape, kind = self.scope.declared[name].shape, self.scope.type_of(container)
+                whole = kind.rank > 1 and (
+                    function == "num_elements" or (function == "size" and not kind.dimensions)
+                )
+                if shape and not whole:
+                    return self.size_text(shape[0])
+        return str(size)

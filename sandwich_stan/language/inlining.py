@@ -1,0 +1,85 @@
+"""Pastes a user's function into its caller, where the rows inside it can be seen."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from sandwich_stan.language import densities
+from sandwich_stan.language import syntax as s
+from sandwich_stan.language.scope import Scope
+
+
+def _returns(tree: s.Node | s.Body) -> bool:
+    return any(s.find(tree, s.Return))
+
+
+def _returning_last(body: s.Body) -> s.Body | None:
+    """The body with every `return` last on its path, or None where one leaves a loop."""
+    position = next((k for k, statement in enumerate(body) if _returns(statement)), None)
+    if position is None:
+        return body
+    before, statement, after = body[:position], body[position], body[position + 1 :]
+    if isinstance(statement, s.Return):
+        return (*before, statement)
+
+    def followed(inner: s.Body) -> s.Body | None:
+        # Braces keep the branch's variables apart from those of the statements that now follow it.
+        return _returning_last(inner + after if _returns(inner) else (s.Block(inner), *after))
+
+    if isinstance(statement, s.Block):
+        inner = followed(statement.body)
+        return None if inner is None else (*before, replace(statement, body=inner))
+    if isinstance(statement, s.If):
+        then, otherwise = followed(statement.body), followed(statement.otherwise)
+        if then is not None and otherwise is not None:
+            return (*before, replace(statement, body=then, otherwise=otherwise))
+    return None
+
+
+def without_reduce_sum(value: s.Expression) -> s.Expression:
+    """A `reduce_sum` as one call of its function on the whole sequence."""
+    match value:
+        case s.Call("reduce_sum" | "reduce_sum_static", (s.Name(function), sequence, _, *shared)):
+            call = s.Call(function, (sequence, s.Literal("1"), s.Call("size", (sequence,)), *shared))
+            return replace(call, conditional=densities.is_density(call))
+    return value
+
+
+def inline(
+    scope: Scope, call: s.Call, line: int, use: Callable[[s.Expression, int], s.Body]
+) -> s.Block | None:
+    """The call as a block, in which `use(value, line)` stands for each `return`. None where it cannot be."""
+    function = scope.overload(call)
+    if function is None or function.body is None:
+        return None
+    body = _returning_last(function.body)
+    if body is None or any(inner.function == function.name for inner in s.find(body, s.Call)):
+        return None
+    names: dict[str, s.Expression] = {}
+    copies: list[s.Statement] = []
+    for name, kind, given in zip(function.names, function.types, call.arguments, strict=True):
+        if isinstance(given, s.Name | s.Literal) and scope.type_of(given) == kind:
+            names[name] = given
+        elif kind.members:
+            return None
+        else:
+            sized = scope.sized_like(given, kind)
+            names[name] = s.Name(scope.fresh(name, sized))
+            copies.append(s.Declare(sized, str(names[name]), given, line=line))
+    if densities.normalised_name(call.function) == call.function and densities.is_density(call):
+        body = densities.with_constants(body)
+
+    def finish(statement: s.Statement) -> s.Body | None:
+        if not isinstance(statement, s.Return):
+            return None
+        if statement.value is None:
+            return ()
+        value = statement.value
+        if (
+            function.returns.base == "real"
+            and scope.type_of(value).base == "int"
+            and not function.returns.rank
+        ):
+            value = s.Binary("*", s.Literal("1.0"), value)
+        return use(value, statement.line)
+
+    return s.Block((*copies, *s.expand(scope.localise(body, names), finish)), line=line)

@@ -1,0 +1,124 @@
+"""Facts about a program's terms that the statistics need: multipliers, and parameters tied to others."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from sandwich_stan.language import densities
+from sandwich_stan.language import syntax as s
+from sandwich_stan.language.flow import Flow
+from sandwich_stan.language.outcomes import is_prior_density
+
+
+def multipliers(flow: Flow, outcomes: Collection[str], term: s.Term, around: s.Body) -> list[str]:
+    """The data containers that multiply a likelihood term, or that count its repeats."""
+    pairs = [(term.factor, term.core)] if term.factor else []
+    stack: list[s.Expression] = [term.core]
+    seen: set[str] = set()
+    while stack:  # Through the operations that keep a term a sum of log-likelihoods.
+        match stack.pop():
+            case s.Binary("*" | ".*", left, right):
+                pairs += [(left, right), (right, left)]
+                stack += [left, right]
+            case s.Binary("+" | "-", left, right) | s.Ternary(_, left, right):
+                stack += [left, right]
+            case s.Binary("/" | "./", inner, _) | s.Unary(_, inner) | s.Index(inner, _):
+                stack.append(inner)
+            case s.Call("to_vector" | "to_row_vector" | "to_array_1d" | "sum", (inner,)):
+                stack.append(inner)
+            case s.Name(name) if name not in seen:
+                seen.add(name)
+                stack += flow.values[name]
+    found = []
+    for factor, other in pairs:
+        has_density = bool(flow.probabilities(other))
+        if flow.parameters(other) and (has_density or flow.reads(other, outcomes)):
+            fixed = (part for part in _factors(factor) if not flow.parameters(part))
+            names = [name for part in fixed for name in flow.containers(part)]
+            # Without a density, data that multiply a difference may be a covariate or the outcome itself.
+            found += (
+                names
+                if has_density
+                else [name for name in names if name not in outcomes and _rank(flow, name) == 1]
+            )
+    for loop in around:
+        if isinstance(loop, s.For) and loop.variable not in s.names_in(loop.body):
+            found += flow.containers(loop.over)
+    return found
+
+
+def _rank(flow: Flow, name: str) -> int:
+    return flow.scope.declared[name].type.rank
+
+
+def _factors(value: s.Expression) -> list[s.Expression]:
+    if isinstance(value, s.Binary) and value.operator in ("*", ".*"):
+        return _factors(value.left) + _factors(value.right)
+    return [value]
+
+
+def _containers(flow: Flow, parameters: Iterable[str]) -> set[str]:
+    return {name for name in parameters if _rank(flow, name) or flow.scope.declared[name].members}
+
+
+def _parameters(flow: Flow, parts: Iterable[s.Node]) -> set[str]:
+    return {name for part in parts for node in s.find(part, s.Name) for name in flow.parameters(node)}
+
+
+def tied_by(flow: Flow, term: s.Term) -> set[str]:
+    """The container parameters whose prior, in this term, depends on parameters."""
+    calls = [call for call in flow.probabilities(term.core) if flow.parameters(call.arguments[0])]
+    if calls and all(is_prior_density(flow, call) or call is term.core for call in calls):
+        tied: set[str] = set()
+        for call in calls:
+            own, given = flow.parameters(call.arguments[0]), _parameters(flow, call.arguments[1:])
+            differences = any(isinstance(node, s.Binary) for node in s.find(call.arguments[0], s.Binary))
+            if given or len(own) > 1 or differences or len(_parameters(flow, [term])) > len(own):
+                tied |= _containers(flow, own)
+        return tied
+    return _containers(flow, _parameters(flow, [term]))
+
+
+def involves_container(flow: Flow, term: s.Term) -> bool:
+    """Whether a container parameter meets another parameter, or itself, in this prior term."""
+    involved = _parameters(flow, [term])
+    return bool(tied_by(flow, term)) or (len(involved) > 1 and bool(_containers(flow, involved)))
+
+
+def with_moving_transform(flow: Flow, parameters: Sequence[s.Declare]) -> set[str]:
+    """The container parameters whose offset or multiplier depends on parameters."""
+    moving = (
+        declaration.name
+        for declaration in parameters
+        for bound in declaration.sized.bounds
+        if bound.keyword in ("offset", "multiplier") and flow.parameters(bound.value)
+    )
+    return _containers(flow, moving)
+
+
+def scaled(flow: Flow, body: s.Body) -> set[str]:
+    """The container parameters that another parameter may multiply, as in a non-centred form."""
+    found: set[str] = set()
+    for node in s.find(body, s.Node):
+        sides: Sequence[s.Expression] = ()
+        if isinstance(node, s.Binary) and node.operator in ("*", ".*", "/", "./", "\\"):
+            sides = (node.left, node.right)
+        elif isinstance(node, s.Assign) and node.operator[:-1] in ("*", ".*", "/", "./"):
+            sides = (node.target, node.value)
+        elif isinstance(node, s.Call) and not densities.is_probability(node):
+            products = ("multiply", "product", "fma", "quad_form", "divide", "csr_matrix")
+            if node.function in flow.scope.functions or any(word in node.function for word in products):
+                sides = node.arguments
+        elif isinstance(node, s.Call) and node.function in flow.scope.functions:
+            sides = node.arguments
+        varying = [flow.parameters(side) for side in sides if flow.parameters(side)]
+        if len(varying) > 1:
+            found |= _containers(flow, frozenset().union(*varying))
+    return found
+
+
+def indexed(flow: Flow, body: s.Body) -> set[str]:
+    """The container parameters whose elements are picked by data or by a loop, or that are row-sized."""
+    found: set[str] = set()
+    for node in s.find(body, s.Index):
+        if s.names_in(node.indices) and not flow.containers(node.base):
+            found |= _containers(flow, flow.parameters(node.base))
+    return found

@@ -1,0 +1,80 @@
+"""`explain`: how a program is read, with no sampling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Any
+
+from sandwich_stan.errors import SandwichError
+from sandwich_stan.reporting.tables import printable
+from sandwich_stan.workflow.analysis import begin
+from sandwich_stan.workflow.job import prepare
+from sandwich_stan.workflow.options import Options
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    program: str
+    prior: tuple[str, ...]
+    likelihood: tuple[str, ...]
+    outcome: str
+    rows: int
+    score_source: str  # "model block", or the pointwise variable that gives the rows.
+    roles: dict[str, str]  # Each parameter: "global", "group-level" or "spanning".
+    unit: str  # What a fit would take as independent.
+    refusal: str | None  # Why a fit with these options would be refused, if it would.
+    derived_program: str = field(repr=False)
+
+    def __str__(self) -> str:
+        source = "the model block" if self.score_source == "model block" else self.score_source
+        lines = [f"{self.program}: {self.rows:,} rows ({self.outcome}), with terms from {source}."]
+        for title, statements in (("Likelihood", self.likelihood), ("Prior", self.prior or ("none: flat",))):
+            lines += ["", f"{title}:", *(f"  {statement}" for statement in statements)]
+        lines.append("")
+        for role in dict.fromkeys(self.roles.values()):
+            names = ", ".join(name for name, own in self.roles.items() if own == role)
+            lines.append(f"{role.capitalize()} parameters: {names}")
+        lines.append(self.unit if self.refusal is None else f"A fit would be refused. {self.refusal}")
+        return "\n".join(map(printable, lines))
+
+    __repr__ = __str__
+
+
+def explain(
+    program: Any,
+    data: Any,
+    *,
+    likelihood: str | int | Sequence[int] | None = None,
+    include_paths: Any = None,
+    user_header: str | PathLike[str] | None = None,
+    **options: Any,
+) -> Explanation:
+    """Show which statements are prior and which likelihood, the rows, the unit and each parameter's role.
+
+    The options are those of `sample`. The result's `derived_program` is the Stan program that is run.
+    """
+    chosen = Options(**options)
+    job = prepare(
+        program, data, likelihood=likelihood, include_paths=include_paths, user_header=user_header, seed=0
+    )
+    with job.open() as model:
+        roles, unit, refusal = dict.fromkeys(model.parameters, "global"), "", None
+        try:
+            analysis = begin(model, chosen)
+        except SandwichError as problem:
+            roles, refusal = {}, str(problem)
+        else:
+            unit = analysis.design.description
+            roles |= analysis.structure.roles if analysis.structure else {}
+        return Explanation(
+            job.name,
+            tuple(model.statements(likelihood=False)),
+            tuple(model.statements(likelihood=True)),
+            model.rows.outcome,
+            model.rows.count,
+            model.score_source,
+            roles,
+            unit,
+            refusal,
+            job.plan.derived,
+        )
