@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from sandwich_stan.engine.failure import StanFailure
 from sandwich_stan.errors import DataError, OptionError
 from sandwich_stan.results.record import DrawSet
 from sandwich_stan.stats.design import Design, build_design
@@ -75,9 +74,9 @@ def _check_rows_stand_alone(model: Model, point: np.ndarray) -> None:
         changed[rows.positions[last]] = np.where(changed[rows.positions[last]] == highest, lowest, highest)
         try:
             after = model.terms(point, data_overrides={name: changed})[0]
-        except StanFailure:
+        except DataError:
             continue
-        moved = np.delete(~np.isclose(after, before, rtol=1e-12, atol=1e-12), last)
+        moved = np.delete(np.abs(after - before) > 1e-12 * (1 + np.abs(before)), last)
         if moved.mean() > 0.9 and rows.length not in {
             size for key in model.parameters for size in model.shapes[key]
         }:

@@ -4,8 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from sandwich_stan.engine.failure import StanFailure
-from sandwich_stan.errors import ProgramError
+from sandwich_stan.errors import DataError, ProgramError
 from sandwich_stan.results.assessment import OutcomeScale
 from sandwich_stan.stats.normalisation import TOLERANCE, total_mass
 from sandwich_stan.workflow.model import Model
@@ -42,7 +41,7 @@ def outcome_scale(model: Model, point: np.ndarray) -> OutcomeScale:
             changed[model.rows.positions[row]] = at
             try:
                 term = model.terms(point[None], data_overrides={name: changed})[0, row]
-            except StanFailure:
+            except DataError:
                 return -np.inf
             return -np.inf if np.isnan(term) else term
 

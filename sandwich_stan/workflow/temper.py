@@ -13,7 +13,7 @@ from sandwich_stan.stats.learning_rate import direction_rate
 from sandwich_stan.workflow.adjustment import chain_doubts
 from sandwich_stan.workflow.analysis import Analysis, begin_with_draws, deliver
 from sandwich_stan.workflow.evaluator import draw_set
-from sandwich_stan.workflow.model import prepare
+from sandwich_stan.workflow.job import prepare
 from sandwich_stan.workflow.options import Options, choose_seed
 from sandwich_stan.workflow.rates import contrast_gradient, find_reference, read_target, search_predictive
 from sandwich_stan.workflow.sample import sample_posterior
