@@ -1,6 +1,5 @@
 """The commands that take a program and its data."""
 
-import sys
 from typing import Any
 
 import click
@@ -15,6 +14,7 @@ _INPUTS = "PROGRAM is a .stan file or a bundled program's name. DATA is a Stan J
 @click.command(epilog=_INPUTS)
 @options.program
 @options.dependence
+@options.seed
 @options.correction
 @options.root
 @options.sampler
@@ -23,7 +23,6 @@ _INPUTS = "PROGRAM is a .stan file or a bundled program's name. DATA is a Stan J
 def sample(program: str, data: str, **given: Any) -> None:
     """Sample the posterior, and adjust the draws."""
     output, arguments = Output.split(given)
-    arguments.setdefault("show_progress", sys.stderr.isatty())
     output.deliver(ss.sample(program, data, **arguments))
 
 
@@ -31,6 +30,7 @@ def sample(program: str, data: str, **given: Any) -> None:
 @options.program
 @click.argument("csv_files", nargs=-1, required=True)
 @options.dependence
+@options.seed
 @options.correction
 @options.root
 @options.table
@@ -47,6 +47,7 @@ def adjust(program: str, data: str, csv_files: tuple[str, ...], **given: Any) ->
 @click.command(epilog=_INPUTS)
 @options.program
 @options.dependence
+@options.seed
 @options.correction
 @click.option("--inits", metavar="FILE", help="Initial values.")
 @options.table
@@ -58,7 +59,12 @@ def optimize(program: str, data: str, **given: Any) -> None:
 
 @click.command(epilog=_INPUTS)
 @options.program
-@click.option("--eta", required=True, help="A positive number, or a rule: trace, direction or predictive.")
+@click.option(
+    "--eta",
+    default="trace",
+    show_default=True,
+    help="A positive number, or a rule: trace, direction or predictive.",
+)
 @click.option(
     "--target",
     multiple=True,
@@ -66,13 +72,15 @@ def optimize(program: str, data: str, **given: Any) -> None:
     help="For --eta direction: a parameter, such as beta[2]. Repeat it with weights for a contrast.",
 )
 @options.dependence
+@options.seed
+@options.correction
+@options.root
 @options.sampler
 @options.table
 @options.files
 def temper(program: str, data: str, eta: str, target: tuple[str, ...], **given: Any) -> None:
     """Sample with the likelihood raised to a power."""
     output, arguments = Output.split(given | {"target": _target(target)})
-    arguments.setdefault("show_progress", sys.stderr.isatty())
     output.deliver(ss.temper(program, data, eta=options.number_or_text(eta), **arguments))
 
 
@@ -87,9 +95,10 @@ def _target(texts: tuple[str, ...]) -> str | dict[str, float] | None:
 
 @click.command(epilog=_INPUTS)
 @options.program
+@options.dependence
 @click.option("--derived", is_flag=True, help="Print the derived Stan program instead.")
 def explain(program: str, data: str, derived: bool, **given: Any) -> None:
-    """Show which lines are prior and which likelihood, without sampling."""
+    """Show which lines are prior and which likelihood."""
     explanation = ss.explain(program, data, **Output.split(given)[1])
     click.echo(explanation.derived_program if derived else str(explanation))
 

@@ -119,8 +119,9 @@ dependence = _together(
         callback=_converted(lambda text: False if text.lower() == "false" else text),
         help="How many independent rows each row stands for; false if multipliers weight single rows.",
     ),
-    click.option("--seed", type=int, help="The same seed gives the same result."),
 )
+
+seed = click.option("--seed", type=int, help="The same seed gives the same result.")
 
 correction = click.option(
     "--correction",

@@ -1,6 +1,7 @@
 """Compile a program once and link it twice: as CmdStan's executable, and as the worker."""
 
 import functools
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from sandwich_stan.engine.recipe import Recipe, optimization_level, read_recipe
 from sandwich_stan.engine.toolchain import announce, find_toolchain
 from sandwich_stan.errors import ProgramError
 
+_SHARED_HEADER = Path(__file__).with_name("stan.hpp")
 _WORKER_SOURCE = Path(__file__).with_name("worker.cpp")
 
 
@@ -52,7 +54,7 @@ def build(source: str, user_header: Path | None = None, *, threads: bool = False
 
     name = digest(source, _header_contents(header))
     program = make_once(_folder(recipe) / "programs" / name, compile_program)
-    worker = make_once(program / _worker_name(), link_worker)
+    worker = make_once(program / _versioned(_WORKER_SOURCE), link_worker)
     return Build(program / "program", worker / "worker", header)
 
 
@@ -95,10 +97,10 @@ def _precompiled_header(recipe: Recipe) -> Path:
 
     def precompile(folder: Path) -> None:
         announce(f"Precompiling Stan's headers in {folder} (about a minute and 1 GB, once).")
-        (folder / "stan.hpp").write_text("#include <stan/model/model_header.hpp>\n")
+        shutil.copyfile(_SHARED_HEADER, folder / "stan.hpp")
         recipe.run(*recipe.compile, "-x", "c++-header", folder / "stan.hpp", "-o", folder / "stan.hpp.gch")
 
-    return make_once(_folder(recipe) / "header", precompile) / "stan.hpp"
+    return make_once(_folder(recipe) / _versioned(_SHARED_HEADER), precompile) / "stan.hpp"
 
 
 def _cmdstan_main(recipe: Recipe) -> Path:
@@ -112,8 +114,9 @@ def _cmdstan_main(recipe: Recipe) -> Path:
 
 
 @functools.cache
-def _worker_name() -> str:
-    return f"worker-{digest(_WORKER_SOURCE.read_bytes())}"
+def _versioned(source: Path) -> str:
+    """The name of the folder for what is built from one of our C++ files."""
+    return f"{source.stem}-{digest(source.read_bytes())}"
 
 
 def _worker_main(recipe: Recipe) -> Path:
@@ -121,4 +124,4 @@ def _worker_main(recipe: Recipe) -> Path:
         header = _precompiled_header(recipe)
         recipe.run(*recipe.compile, "-include", header, _WORKER_SOURCE, "-o", folder / "worker.o")
 
-    return make_once(_folder(recipe) / _worker_name(), compile_main) / "worker.o"
+    return make_once(_folder(recipe) / _versioned(_WORKER_SOURCE), compile_main) / "worker.o"

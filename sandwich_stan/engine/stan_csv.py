@@ -72,7 +72,7 @@ def _read(lines: Iterable[str], path: Path, names: Collection[str] | None, most_
     warmup, kept = _promised_rows(settings)
     if kept * width > most_values:
         raise DrawsError(
-            f"{path} has {kept * width:,} values to read, and the limit is {most_values:,.0f} a chain. Thin it."
+            f"{path} has {kept * width:,} values, and the limit is {most_values:,.0f} a chain. Thin it."
         )
     table = np.empty((kept, width))
     count = 0
