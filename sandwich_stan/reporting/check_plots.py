@@ -144,7 +144,7 @@ def comparison_figure(table: pd.DataFrame) -> Figure:
     differences = pd.DataFrame({"elpd": table["elpd_diff"], "se": 2 * table["dse"].fillna(0)})
     flagged = table["warnings"].astype(bool) if "warnings" in table else np.zeros(len(table), dtype=bool)
     differences.index = pd.Index(
-        [plain(name) + " *" * flag for name, flag in zip(table.index, flagged, strict=True)]
+        [plain(name) + (" *" if flag else "") for name, flag in zip(table.index, flagged, strict=True)]
     )
     plots = arviz_plots.plot_compare(
         differences,

@@ -19,11 +19,14 @@ model {
   y ~ normal(mu, sigma);
 }
 generated quantities {
-  real<upper=largest_variance> variance = square(sigma);
+  real variance = square(sigma);
   matrix[3, 2] draw = B';
   real noise = std_normal_rng();
   array[N] real y_rep = normal_rng(mu, sigma);
   vector[N] log_lik;
+  if (variance > largest_variance) {
+    reject("variance is too large");
+  }
   for (n in 1:N) {
     log_lik[n] = normal_lpdf(y[n] | mu[n], sigma);
   }

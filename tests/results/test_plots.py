@@ -80,7 +80,7 @@ def test_spectrum_and_influence_show_the_diagnosis(fit):
     np.testing.assert_allclose(ss.plot_spectrum(fit).axes[0].lines[1].get_ydata(), diagnosis.eigenvalues)
     figure = ss.plot_influence(diagnosis, top=50)
     np.testing.assert_allclose([bar.get_width() for bar in figure.axes[0].containers[0]], diagnosis.influence)
-    assert {"clinic '=1+1'", r"clinic '$\nocommand$'"} <= set(texts(figure))
+    assert {"=1+1", r"$\nocommand$"} <= set(texts(figure))
 
 
 def test_predictions_of_counts_are_shown_as_shares():

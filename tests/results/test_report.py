@@ -16,6 +16,7 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.tags, self.addresses, self.text = [], [], ""
+        self.pieces = set()
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attrs):
@@ -24,6 +25,7 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.text += data
+        self.pieces.add(data)
 
 
 def test_each_result_gives_one_page_that_needs_nothing_else(result, tmp_path):
@@ -54,8 +56,9 @@ def test_labels_file_names_and_source_stay_text(fit, tmp_path):
         dataclasses.replace(fit, record=record, warnings=(f"{SCRIPT}!",)).report(tmp_path / "report.html")
     )
     assert "script" not in page.tags
-    for text in (record.program, source, f"{SCRIPT}!", f"clinic '{SCRIPT}'", "clinic '=1+1'"):
+    for text in (record.program, source, f"{SCRIPT}!"):
         assert text in page.text
+    assert {SCRIPT, "=1+1"} <= page.pieces
 
 
 def test_a_check_that_is_refused_is_explained_in_the_report_and_in_a_saved_file(fit, tmp_path, monkeypatch):

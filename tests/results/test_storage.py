@@ -71,7 +71,7 @@ def test_loaded_results_are_compared_and_reported_without_starting_any_process(
     tempered.save(tmp_path / "tempered.nc")
     script = f"""
 import sys
-import matplotlib.pyplot  # It looks for fonts with fc-list.
+import h5py, matplotlib.pyplot  # On import, these run uname and fc-list.
 import sandwich_stan as ss
 
 def forbid(event, arguments):
@@ -147,7 +147,7 @@ def test_a_loaded_result_survives_saving_over_its_file_but_never_reads_anothers(
 
 def test_saving_holds_only_blocks_of_the_row_sized_variables(tmp_path):
     rng = np.random.default_rng(3)
-    data = {"X": np.ones((3000, 1)), "y": rng.poisson(2, 3000)}
+    data = {"X": np.ones((1500, 1)), "y": rng.poisson(2, 1500)}
     wide = ss.sample("poisson_regression", data, chains=1, iter_sampling=2000, seed=1, show_progress=False)
     for question in wide.questions:
         wide.answer_or_refusal(question)
@@ -157,7 +157,7 @@ def test_saving_holds_only_blocks_of_the_row_sized_variables(tmp_path):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 2000 * 3000 * 8 / 3
+    assert peak < 2000 * 1500 * 8 / 3
 
 
 @pytest.mark.parametrize("share", [0.0001, 0.3, 0.999])
