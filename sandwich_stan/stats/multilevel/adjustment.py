@@ -11,7 +11,7 @@ from sandwich_stan.stats.doubts import unit_doubts
 from sandwich_stan.stats.labels import Codes
 from sandwich_stan.stats.leverage import inflate
 from sandwich_stan.stats.likelihood import Array, Mask
-from sandwich_stan.stats.multilevel.chart import Chart, Regression, Roles
+from sandwich_stan.stats.multilevel.chart import Chart, Regression, Roles, spread
 from sandwich_stan.stats.multilevel.probe import Hierarchy
 from sandwich_stan.stats.multilevel.scores import UnitScorer
 from sandwich_stan.stats.multilevel.structure import Structure
@@ -145,7 +145,7 @@ def _roughness(model: Hierarchy, chart: Chart, draws: Array) -> float:
 
     It is 1 for a normal posterior, and far more in a funnel or on a curved ridge.
     """
-    followers, points = chart.followers(draws), _spread(draws, _SCORED_DRAWS)
+    followers, points = chart.followers(draws), spread(draws, _SCORED_DRAWS)
     gradients = model.log_density(points)[1]
     shifts = 1e-3 * np.eye(len(chart.adjusted))[len(chart.roles.leading) :]
     slopes = [((chart.move(points, shift, followers) - points) * gradients).sum(axis=1) for shift in shifts]
@@ -157,7 +157,7 @@ def _variance(
 ) -> _Variance:
     """W, from products of the two halves' scores, whose Monte Carlo errors are independent and cancel."""
     count = max(_SCORED_DRAWS, _DRAWS_A_COEFFICIENT * (len(chart.adjusted) + 2 * scorer.slots))
-    parts = [scorer.estimate(_spread(half, count), chart, followers) for half, followers in crosswise]
+    parts = [scorer.estimate(spread(half, count), chart, followers) for half, followers in crosswise]
     curvatures = (parts[0].curvatures + parts[1].curvatures) / 2
     (first, leverage), (second, _) = (inflate(part.influence(skewness), curvatures, 0.5) for part in parts)
     first, second = first - first.mean(axis=0), second - second.mean(axis=0)
@@ -165,8 +165,3 @@ def _variance(
     prior = (directions * np.clip(shares, 0.0, 1.0)) @ directions.T
     scores = (parts[0].scores + parts[1].scores) / 2
     return _Variance(symmetric(first.T @ second) + prior, scores, (first + second) / 2, leverage)
-
-
-def _spread(draws: Array, count: int) -> Array:
-    """At most `count` draws, evenly spaced."""
-    return draws[np.linspace(0, len(draws) - 1, min(count, len(draws))).astype(np.int64)]

@@ -1,6 +1,7 @@
 """Whitened coordinates for the adjusted parameters, and how everything else moves with them."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -9,13 +10,19 @@ from sandwich_stan.stats.labels import Codes
 from sandwich_stan.stats.likelihood import Array
 
 _DRAWS_A_PRODUCT = 10
+# A follower may be multiplied by one scale to one of these powers: 1 centres it, and -1 does the reverse.
+_POWERS = (1.0, 0.5, -0.5, -1.0)
+_DRAWS_FOR_POWERS = 400
+_LEAST_GAIN = 0.02  # in the log of the residuals' spread
+_WIDEST_LOG_SCALE = 3.0
 
 
 class Regression:
-    """The posterior mean of some coordinates, given the `drivers`.
+    """How some coordinates depend on the `drivers` under the posterior.
 
-    It is linear, plus each driver's product with the `scales`. A non-centred value that the data pin down
-    lies on the curved ridge z = (b - mu) / tau, and a straight move would leave that ridge.
+    A non-centred value that the data pin down lies on the curved ridge z = (b - mu) / tau, which a straight
+    move would leave. So each follower is first multiplied by the power of a scale that straightens it best.
+    Its mean is then linear in the drivers and in their products with the `scales`.
     """
 
     def __init__(self, draws: Array, drivers: Codes, scales: Codes, followers: Codes) -> None:
@@ -29,9 +36,14 @@ class Regression:
             if other >= scale or not scaling[other]
         ]
         self._pairs = np.array(pairs[: len(draws) // _DRAWS_A_PRODUCT], dtype=np.int64).reshape(-1, 2).T
+        candidates = np.flatnonzero(scaling & (self._spread < _WIDEST_LOG_SCALE))
+        self._exponents = np.zeros((len(drivers), 1 + len(candidates) * len(_POWERS)))
+        for column, (scale, power) in enumerate(product(candidates, _POWERS), start=1):
+            self._exponents[scale, column] = power
+        self._choice = self._straightest(spread(draws, max(_DRAWS_FOR_POWERS, 4 * len(drivers))))
 
         basis, triangle = np.linalg.qr(self._features(draws))
-        values = draws[:, followers]
+        values = draws[:, followers] * self.factors(draws)
         fitted = basis.T @ values
         # James and Stein's shrinkage, so that products which explain nothing add no noise.
         products = fitted[len(drivers) + 1 :]
@@ -40,16 +52,34 @@ class Regression:
         products *= np.maximum(explained - 2 * len(products) * noise, 0) / explained
         self._coefficients = np.linalg.solve(triangle, fitted)
 
+    def _straightest(self, draws: Array) -> Codes:
+        """Each follower's column of exponents, by the normal likelihood, as for a Box-Cox transform."""
+        basis = np.linalg.qr(self._features(draws)[:, : len(self.drivers) + 1])[0]
+        logs = (draws[:, self.drivers] - draws[:, self.drivers].mean(axis=0)) @ self._exponents
+        spreads = []
+        for factor in np.exp(logs.T):
+            values = draws[:, self.followers] * factor[:, None]
+            spreads.append(np.linalg.norm(values - basis @ (basis.T @ values), axis=0))
+        spreads[0] *= 1 - _LEAST_GAIN
+        return np.argmin(spreads, axis=0)
+
     def _features(self, points: Array) -> Array:
         standard = (points[:, self.drivers] - self._mean) / self._spread
         products = standard[:, self._pairs[0]] * standard[:, self._pairs[1]]
         return np.hstack([np.ones((len(points), 1)), standard, products])
 
-    def residuals(self, points: Array) -> Array:
-        return points[:, self.followers] - self._features(points) @ self._coefficients
+    def factors(self, points: Array) -> Array:
+        """What each follower is multiplied by, (k, f)."""
+        return np.exp((points[:, self.drivers] - self._mean) @ self._exponents)[:, self._choice]
 
-    def change(self, before: Array, after: Array) -> Array:
-        return (self._features(after) - self._features(before)) @ self._coefficients
+    def residuals(self, points: Array) -> Array:
+        """The multiplied followers less their means, (k, f)."""
+        return points[:, self.followers] * self.factors(points) - self._features(points) @ self._coefficients
+
+    def follow(self, before: Array, after: Array, shifts: Array | float = 0.0) -> Array:
+        """The followers (k, f) at the drivers of `after`, with the residuals of `before` plus `shifts`."""
+        change = (self._features(after) - self._features(before)) @ self._coefficients
+        return (before[:, self.followers] * self.factors(before) + change + shifts) / self.factors(after)
 
 
 @dataclass(frozen=True)
@@ -94,11 +124,16 @@ class Chart:
         leading = len(self.roles.leading)
         moved = points.copy()
         moved[:, self._drivers] += shifts[..., :leading] @ self._root.T
-        moved[:, self.roles.values] += (
-            self._values.change(points, moved) + shifts[..., leading:] @ self._value_root.T
+        moved[:, self.roles.values] = self._values.follow(
+            points, moved, shifts[..., leading:] @ self._value_root.T
         )
-        moved[:, followers.followers] += followers.change(points, moved)
+        moved[:, followers.followers] = followers.follow(points, moved)
         return moved
+
+
+def spread(draws: Array, count: int) -> Array:
+    """At most `count` draws, evenly spaced."""
+    return draws[np.linspace(0, len(draws) - 1, min(count, len(draws))).astype(np.int64)]
 
 
 def _covariance_root(draws: Array) -> Array:

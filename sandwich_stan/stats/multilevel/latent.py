@@ -40,7 +40,7 @@ def estimated_latents(probe: Probe, hints: Hints) -> list[str]:
         for name, own in probe.coordinates.items()
         if len(own) > 1
         and (
-            name in hints.hierarchical
+            (name in hints.hierarchical and _prior_moves(probe, name))
             or _has_a_term_each(probe, name)
             or (name in hints.scaled and _is_non_centred(probe, name))
         )
@@ -76,6 +76,17 @@ def _has_many_levels(name: str, size: int, rows: int, hints: Hints) -> bool:
 
 def _levels(probe: Probe, name: str) -> int:
     return len(np.unique(probe.partition([name]).of_coordinate[probe.coordinates[name]]))
+
+
+def _prior_moves(probe: Probe, name: str) -> bool:
+    """Whether the values' prior changes with other parameters. The data may have switched that off."""
+    own = probe.coordinates[name]
+    pair = np.array([probe.point, probe.stepped(np.setdiff1d(np.arange(len(probe.point)), own))])
+    gradients, values = (
+        probe.prior_gradient(pair)[:, own],
+        probe.model.constrain(pair)[:, probe.columns_of(name)],
+    )
+    return bool((gradients[0] != gradients[1]).any() or (values[0] != values[1]).any())
 
 
 def _has_a_term_each(probe: Probe, name: str) -> bool:

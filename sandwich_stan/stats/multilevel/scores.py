@@ -98,7 +98,8 @@ class UnitScorer:
         width = len(chart.adjusted)
         gradients = self.model.log_density(points)[1]
         own = gradients[:, self.local].T
-        base = self._terms(points)
+        position = np.searchsorted(followers.followers, self.local)
+        base, factors = self._terms(points), followers.factors(points)[:, position]
         columns = np.empty((self.units, len(points), width + 2 * self.slots))
         prior = np.empty((len(points), width))
         for axis, shift in enumerate(_STEP * np.eye(width)):
@@ -107,9 +108,10 @@ class UnitScorer:
             # The terms omit the latent values' fixed priors, so their part comes from the gradient.
             moved[:, self.local] = points[:, self.local]
             columns[:, :, axis] = self._sum_terms @ (self._terms(moved) - base).T / _STEP
-            columns[:, :, axis] += self._sum_local @ (own * velocity[:, self.local].T)
+            divergence = (factors / followers.factors(moved)[:, position] - 1) / _STEP
+            columns[:, :, axis] += self._sum_local @ (own * velocity[:, self.local].T + divergence.T)
             prior[:, axis] = (gradients * velocity).sum(axis=1) - columns[:, :, axis].sum(axis=0)
-        residuals = followers.residuals(points)[:, np.searchsorted(followers.followers, self.local)].T
+        residuals = (followers.residuals(points)[:, position] / factors).T
         for offset, control in enumerate((own, residuals * own + 1)):
             totals = (self._sum_slots @ control).reshape(self.units, self.slots, len(points))
             columns[:, :, width + offset :: 2] = totals.mT

@@ -123,7 +123,7 @@ def _choose_groupings(finder: GroupFinder, design: Design) -> list[Grouping]:
         if natural and len(uncovered) == len(natural):
             raise OptionError(
                 f"cluster splits the groups of {natural[0].members[0]}: rows that share one of its values "
-                "are in different clusters, so those clusters are not independent. Leave cluster out, to take "
+                "are in different clusters, so those are not independent. Leave cluster out, to take "
                 f"the {natural[0].groups:,} groups as units, or give labels that keep each group whole."
             )
         groupings = [*map(finder.within, given), *uncovered]

@@ -22,7 +22,7 @@ def test_followers_stay_on_a_curved_ridge():
         assert moved[:, :2].std(axis=0) == pytest.approx(1.4 * draws[:, :2].std(axis=0))
         errors.append((moved[:, 0] + np.exp(moved[:, 1]) * moved[:, 2]).std())
     curved, straight = errors
-    assert curved < straight / 3
+    assert curved < straight / 5
 
 
 def test_a_shift_changes_the_whitened_coordinates_by_just_that():
