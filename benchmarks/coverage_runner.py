@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import sys
 import time
 import warnings
 import zlib
@@ -56,7 +55,6 @@ def run(scenario: Scenario, arguments: argparse.Namespace, executor: ThreadPoolE
             seed=zlib.crc32(scenario.name.encode()),
             executor=executor,
             checkpoint=checkpoint,
-            show_progress=None if sys.stderr.isatty() else False,
             **scenario.options,
             **scenario.sampler,
         )

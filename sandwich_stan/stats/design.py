@@ -326,15 +326,16 @@ def _stratified(design: Design, column: Column) -> Design:
 
 
 def _over_time(positions: Codes, time: Column | None, lags: Any) -> Design:
+    periods: Codes
     if time is None:
-        periods, labels = positions, positions + 1
+        periods, labels = positions, pd.Series(positions + 1)
     else:
         (periods, step), labels = to_periods(time), time.values
     seen, first_rows, inverse = np.unique(periods, return_index=True, return_inverse=True)
     window = _window(lags, len(seen))
     # Periods a window or more apart share no window, so a longer gap changes nothing.
     cells = np.append(0, np.cumsum(np.minimum(np.diff(seen), window)))
-    names = np.repeat(plain_labels(pd.Series(labels).iloc[first_rows]), np.append(np.diff(cells), 1))
+    names = np.repeat(plain_labels(labels.iloc[first_rows]), np.append(np.diff(cells), 1))
     noun = "row" if time is None else time.key or "period"
     layer = Layer(cells[inverse], len(names), noun, names, factor=1 / window, window=window)
     reach = f"dependent up to {window - 1:,} lag{'s' * (window != 2)}"

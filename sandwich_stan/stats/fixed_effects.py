@@ -87,7 +87,7 @@ def _typical(sizes: Array) -> float:
 def _own_directions(block: Array, standardize: Array, negligible: float) -> Array:
     """Unit vectors along which only one unit has scores. `block` holds its standardized scores."""
     if len(block) > block.shape[1]:
-        block = np.linalg.qr(block, mode="r")
+        block = np.asarray(np.linalg.qr(block, mode="r"))
     _, roots, right = np.linalg.svd(block, full_matrices=False)
     directions = standardize @ right.T
     squares = (directions**2).sum(axis=0)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sandwich_stan.errors import OptionError
 from sandwich_stan.stats.likelihood import Array
 
-Codes = NDArray[np.int64]
+Codes = NDArray[np.integer]
 
 # Times whose typical spacing is more steps than this are time stamps, and not periods.
 _SPARSEST_GRID = 100
@@ -157,7 +157,7 @@ def _date_grid(dates: pd.DatetimeIndex, name: str) -> tuple[Codes, str]:
 def _duration_grid(durations: pd.TimedeltaIndex, name: str) -> tuple[Codes, str]:
     ticks = durations.to_numpy()
     periods, step = _whole_grid(ticks.astype(np.int64), name)
-    length = pd.Timedelta(np.array(step).astype(ticks.dtype)[()])
+    length = pd.to_timedelta(np.array([step]).astype(ticks.dtype))[0]
     return periods, str(length).removesuffix(" 00:00:00").removeprefix("0 days ").replace("1 days", "1 day")
 
 

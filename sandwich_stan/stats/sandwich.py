@@ -141,10 +141,10 @@ def whiten(site: Site, correction: str, *, scale_free: bool = False, scores: Arr
 
 def _leverage_sources(
     site: Site, basis: Array, prior: Array, shared: Scores
-) -> tuple[Sequence[Array], Bends]:
+) -> tuple[tuple[Array, ...], Bends]:
     if site.kinked:
         stand_in = kinks.ScoreBends(shared.rows, matrix_root(np.eye(len(prior)) - prior))
-        return [layer.sum(stand_in.traces) for layer in site.terms.design.layers], stand_in
+        return tuple(layer.sum(stand_in.traces) for layer in site.terms.design.layers), stand_in
     return shared.screens or site.scores(basis).screens, partial(bends, site.terms, site.point, basis)
 
 

@@ -24,6 +24,7 @@ class RowTerms:
 
     def __call__(self, points: Array, only: Mask | None = None) -> Array:
         terms, rows = self.model.terms(points, only), slice(None) if only is None else only
+        terms = terms[:, rows] if terms.shape[1] == self.design.rows else terms
         if (weights := self.design.weights) is not None:
             terms = np.where(weights[rows] > 0, terms, 0.0) * weights[rows]
         if not np.isfinite(terms).all():

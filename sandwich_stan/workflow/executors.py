@@ -11,9 +11,12 @@ import loky
 from tqdm.auto import tqdm
 
 from sandwich_stan.errors import OptionError
-from sandwich_stan.workflow.progress import PATIENCE_SECONDS
+from sandwich_stan.workflow.progress import is_watched
 
 Key = TypeVar("Key")
+
+# Work that ends sooner shows no progress bar, unless one was asked for.
+_QUIET_SECONDS = 3.0
 
 # Each process has a core to itself, and these matrices are small.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -81,8 +84,13 @@ def run_tasks(
 @contextlib.contextmanager
 def progress_bar(title: str, done: int, total: int, show: bool | None) -> Iterator[Callable[[int], Any]]:
     """Yields a function that counts finished items. By default the bar appears only if the work is long."""
-    delay = 0 if show else PATIENCE_SECONDS
+    delay = 0 if show else _QUIET_SECONDS
     with tqdm(
-        desc=title, initial=done, total=total, disable=show is False, delay=delay, file=sys.stderr
+        desc=title,
+        initial=done,
+        total=total,
+        disable=not (is_watched() if show is None else show),
+        delay=delay,
+        file=sys.stderr,
     ) as bar:
         yield bar.update
