@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from itertools import takewhile
 
 from sandwich_stan.errors import OptionError, ProgramError
 from sandwich_stan.language import blocks, summands
@@ -10,7 +11,7 @@ from sandwich_stan.language import syntax as s
 from sandwich_stan.language.classify import PRIOR, Classifier, Verdict
 from sandwich_stan.language.elements import Elements, with_rows
 from sandwich_stan.language.flow import Flow, in_loop
-from sandwich_stan.language.outcomes import Outcome, find_outcomes, is_prior_density
+from sandwich_stan.language.outcomes import Outcome, censored_rows, find_outcomes, is_prior_density
 from sandwich_stan.language.parser import Program
 from sandwich_stan.language.scope import Scope
 from sandwich_stan.language.shadows import Shadow, Tracer
@@ -37,7 +38,7 @@ class Analysis:
         self.moved = blocks.can_move(scope, transformed)
         self.data = scope.localise(program["transformed data"], top=True)
         # A block that stays in place is still read, for what flows through it, but adds no terms.
-        opening = blocks.as_locals(transformed) if self.moved else blocks.without_effects(transformed)
+        opening = blocks.as_locals(scope, transformed) if self.moved else blocks.without_effects(transformed)
         opening = scope.localise(opening, top=True)
         self.variables = opening + scope.localise(program["model"])
         self.kept, self.model = (
@@ -73,7 +74,7 @@ class Analysis:
         def alias(node: s.Node) -> s.Node:
             if not isinstance(node, s.Member) or self.scope.block.get(str(node.base)) != "data":
                 return node
-            name = f"{s.PREFIX}{node.base}_{node.position}"
+            name = f"{s.PREFIX}member_{node.base}_{node.position}"
             sized = self.scope.declared[str(node.base)].members[node.position - 1].local()
             aliases[name] = s.Declare(sized, name, node)
             self.scope.declared[name], self.scope.block[name] = sized, "transformed data"
@@ -94,7 +95,11 @@ class Analysis:
             self._refresh()
             self.model = summands.as_terms(self.flow, self.model)
             self._refresh()
-            terms = [term for term in s.find(self.model, s.Term) if self.is_chosen(term) is not False]
+            terms = {
+                item: around
+                for item, around in s.nested(self.model)
+                if isinstance(item, s.Term) and self.is_chosen(item) is not False
+            }
             self.outcomes = find_outcomes(self.flow, terms, self.length, chosen=self.lines is not None)
             data, model = (
                 summands.paste_calls(self.flow, body, lambda value: self.flow.reads(value, self.outcomes))
@@ -103,6 +108,12 @@ class Analysis:
             self.data, self.model = data or self.data, model or self.model
             if data is None and model is None and not self._cut_off_rearranged():
                 break
+        for outcome, size in censored_rows(self.flow, terms, self.outcomes):
+            sized = s.Sized("int", array=(size,))
+            name = self.scope.fresh(outcome.name, sized)
+            self.scope.block[name], self.outcomes[name] = "transformed data", replace(outcome, name=name)
+            self.data += (s.Declare(sized, name),)
+            self.sources.add(name)
         self._refresh()
         self.outcomes = {
             name: replace(outcome, rearranged=name in self.rearranged)
@@ -207,7 +218,9 @@ class Analysis:
             return False
         # One term, outside any loop, that reads the end of a loop over the rows: a forward algorithm, say.
         starts = {node.base for node in s.find(term, s.Index) if not s.names_in(node.indices)}
-        carried = self.flow.set_in_loop & self.tracer.traced
+        earlier = takewhile(lambda pair: pair[0] is not term, s.nested(self.kept + self.model))
+        carried = {name for item, around in earlier if in_loop(around) for name in s.written(item)}
+        carried &= self.tracer.traced
         return any(node.name in carried and node not in starts for node in s.find(term, s.Name))
 
 

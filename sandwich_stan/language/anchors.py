@@ -29,7 +29,7 @@ class Anchors:
         }
 
     def from_loop(self, term: s.Term, around: s.Body, *, plain: bool = False) -> s.Expression | None:
-        """The outcome that the same pass of a loop reads. With `plain`, only one indexed by counters alone."""
+        """The outcome that the same pass of a loop reads. With `plain`, its indices must be counters."""
         counters = {loop.variable for loop in around if isinstance(loop, s.For)}
         for position in reversed(range(len(around))):
             loop = around[position]
@@ -62,7 +62,8 @@ class Anchors:
         """A reference to one row of an outcome, with indices that the term cannot see widened to `:`."""
         base, indices = node.base, node.indices
         while isinstance(base, s.Index) and not any(map(self.scope.is_multiple, base.indices)):
-            base, indices = base.base, base.indices + indices
+            indices = base.indices + indices
+            base = base.base
         if not isinstance(base, s.Name) or base.name in hidden or not self.flow.reads(base, self.outcomes):
             return None
         if not self.flow.is_fixed(base.name) and not set(self.flow.containers(base)) & set(self.outcomes):
@@ -79,9 +80,11 @@ class Anchors:
             if isinstance(base, s.Name) and (name := self._aligned(base.name)):
                 return s.Index(s.Name(name), node.indices[:1]) if isinstance(node, s.Index) else s.Name(name)
         for loop in reversed(around):
-            if isinstance(loop, s.For) and isinstance(loop.over, s.Span) and loop.over.last is not None:
-                if name := self.sizes.get(self.flow.size_text(loop.over.last)):
-                    return s.Index(s.Name(name), (s.Name(loop.variable),))
+            match loop:
+                case s.For(counter, s.Span(_, s.Expression() as last)) if (
+                    self.flow.size_text(last) in self.sizes
+                ):
+                    return s.Index(s.Name(self.sizes[self.flow.size_text(last)]), (s.Name(counter),))
         return None
 
     def _walk(self, value: s.Node) -> Iterator[s.Node]:

@@ -11,19 +11,20 @@ def has_effects(call: s.Call) -> bool:
     return call.function.endswith(("_lp", "_jacobian"))
 
 
+def _checkable(scope: Scope, sized: s.Sized) -> bool:
+    """Whether `as_locals` can check all its constraints."""
+    if sized.local().base != sized.base or any(
+        part.bounds or not _checkable(scope, part) for part in sized.members
+    ):
+        return False
+    simple = sized.type.rank < 2 or not sized.array
+    return not sized.bounds or (simple and not any(scope.rank(bound.value) for bound in sized.bounds))
+
+
 def can_move(scope: Scope, transformed: s.Body) -> bool:
-    """Whether the block means the same inside the model block, given the checks of `as_locals`."""
-
-    def checkable(sized: s.Sized) -> bool:
-        if sized.local().base != sized.base or any(
-            member.bounds or not checkable(member) for member in sized.members
-        ):
-            return False
-        simple = sized.type.rank < 2 or not sized.array
-        return not sized.bounds or (simple and not any(scope.rank(bound.value) for bound in sized.bounds))
-
-    declarations = (statement.sized for statement in transformed if isinstance(statement, s.Declare))
-    return all(map(checkable, declarations)) and not any(map(has_effects, s.find(transformed, s.Call)))
+    """Whether the block means the same inside the model block."""
+    checked = all(_checkable(scope, item.sized) for item in transformed if isinstance(item, s.Declare))
+    return checked and not any(map(has_effects, s.find(transformed, s.Call)))
 
 
 def without_constraints(body: s.Body) -> s.Body:
@@ -32,20 +33,20 @@ def without_constraints(body: s.Body) -> s.Body:
     )
 
 
-def as_locals(transformed: s.Body) -> s.Body:
+def as_locals(scope: Scope, body: s.Body) -> s.Body:
     """The block without constraints, followed by the checks that Stan would make of its bounds."""
     checks: list[s.Statement] = []
-    for item in transformed:
-        for bound in item.sized.bounds if isinstance(item, s.Declare) else ():
-            assert isinstance(item, s.Declare)
+    for item in (item for item in body if isinstance(item, s.Declare) and _checkable(scope, item.sized)):
+        for bound in item.sized.bounds:
             if bound.keyword in ("lower", "upper"):
                 function, holds = ("min", ">=") if bound.keyword == "lower" else ("max", "<=")
-                value = f"{function}({item.name})" if item.sized.type.rank else item.name
-                test = f"{value} {holds} {bound.value.above('<')}"
+                extreme = f"{function}({item.name})" if item.sized.shape else item.name
+                test = f"{extreme} {holds} {bound.value.above('<')}"
+                test = f"num_elements({item.name}) == 0 || {test}" if item.sized.shape else test
                 checks += code(
                     f'if (!({test})) reject("{item.name} breaks its {bound.keyword} bound");', item.line
                 )
-    return (*without_constraints(transformed), *checks)
+    return (*without_constraints(body), *checks)
 
 
 def without_effects(body: s.Body) -> s.Body:

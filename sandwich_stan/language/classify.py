@@ -8,7 +8,7 @@ from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
 from sandwich_stan.language.anchors import Anchors
 from sandwich_stan.language.flow import Flow, guard_of
-from sandwich_stan.language.outcomes import Outcome, is_prior_density
+from sandwich_stan.language.outcomes import Outcome, is_prior_density, is_spatial_prior
 
 Role = Literal["prior", "likelihood", "joint", "doubt"]
 
@@ -51,7 +51,7 @@ class Classifier:
             ):
                 return Verdict("doubt", "reads the outcome, but also holds a density of parameters alone")
             return self.place(term, around)
-        if term.jacobian or self._holds_only_priors(term):
+        if term.jacobian or self._holds_only_priors(term) or is_spatial_prior(self.flow, term):
             return PRIOR
         if self._steered(around) or self.anchors.from_loop(term, around):
             return self.place(term, around)
@@ -80,13 +80,21 @@ class Classifier:
     def _judge_parameter_density(self, term: s.Term, core: s.Call, around: s.Body) -> Verdict:
         if self._reads(term) or self._steered(around):
             return Verdict("doubt", "has parameters as its variate, but reads single outcomes")
-        # Row-sized data in the variate may be a second outcome. A variate with its own coefficients for
-        # each value, such as a group's mean built from group-level predictors, is a group-level prior.
-        variate = core.arguments[0]
-        for name in self.flow.containers(variate):
-            if self._size(name) in self.anchors.sizes and not self._has_latent_rows(variate):
-                return Verdict("doubt", f"has both parameters and the data {name} in its variate")
+        if name := self._foreign_data(core.arguments[0]):
+            return Verdict("doubt", f"has both parameters and the data {name} in its variate")
         return PRIOR
+
+    def _foreign_data(self, value: s.Node, *, steering: bool = False) -> str | None:
+        """A data container in `value` that may be an outcome, since it is not sized like the parameters."""
+        flow, declared = self.flow, self.scope.declared
+        parameters = {name for part in s.find(value, s.Name) for name in flow.parameters(part)}
+        own = {flow.size_text(side) for name in parameters for side in declared[name].shape}
+        for node in flow.reach(value, steering=steering, until_fixed=True):
+            if isinstance(node, s.Name) and flow.is_fixed(node.name) and declared[node.name].shape:
+                first, *others = map(flow.size_text, declared[node.name].shape)
+                if first not in own and (first in self.anchors.sizes or own.isdisjoint(others)):
+                    return node.name
+        return None
 
     def _size(self, name: str) -> str:
         shape = self.scope.declared[name].shape
@@ -113,6 +121,8 @@ class Classifier:
             if calls or (self.by_hand and (flow.containers(term) or not self._has_latent_rows(core))):
                 return placed
             return Verdict("doubt", "has a part for each row, but reads no outcome")
+        if calls and not self.outcomes:
+            return Verdict("joint", "models a single value, not rows")
         if calls:
             return Verdict(
                 "doubt", "is the probability of a single fixed value, which may be data or a prior"
@@ -141,16 +151,6 @@ class Classifier:
         sizes = (node for node in flow.reach(term) if isinstance(node, s.Name | s.Call))
         if any(flow.size_text(node) in self.anchors.sizes for node in sizes):
             return Verdict("doubt", "reads the number of rows, but no outcome")
-        own = {self._size(name) for part in s.find(term, s.Name) for name in flow.parameters(part)}
-        # In the differences `phi[from] - phi[to]` of a spatial prior, the data only name neighbours.
-        pairs = any(
-            isinstance(node.left, s.Index)
-            and isinstance(node.right, s.Index)
-            and str(node.left.base) == str(node.right.base)
-            for node in flow.reach(term)
-            if isinstance(node, s.Binary)
-        )
-        for name in flow.containers(term, steering=not pairs):
-            if self._size(name) not in own:
-                return Verdict("doubt", f"reads the data {name}, but is not a density of them")
+        if name := self._foreign_data(term, steering=True):
+            return Verdict("doubt", f"reads the data {name}, but is not a density of them")
         return PRIOR

@@ -37,6 +37,7 @@ def _note(text: str) -> s.Body:
 
 def _when(condition: str, body: s.Body, otherwise: s.Body = ()) -> s.Body:
     (branch,) = code(f"if ({condition}) {{ }}")
+    assert isinstance(branch, s.If)
     return (replace(branch, body=body, otherwise=otherwise),) if body or otherwise else ()
 
 
@@ -114,7 +115,11 @@ class _Writer:
         return (*first, *body, *(item for rest in slots.values() for item in rest), *count_slots(outcomes))
 
     def _transformed_locals(self) -> s.Body:
-        return blocks.as_locals(self.program["transformed parameters"]) if self.analysis.moved else ()
+        return (
+            blocks.as_locals(self.analysis.scope, self.program["transformed parameters"])
+            if self.analysis.moved
+            else ()
+        )
 
     def model(self) -> s.Body:
         original = blocks.jacobian_to_target(self._transformed_locals()) + self.program["model"]
@@ -141,7 +146,7 @@ class _Writer:
         return _when("sandwich_original", (*_note("The user's model."), *original), apart)
 
     def _user_outputs(self) -> tuple[s.Body, s.Body]:
-        """Declarations of the user's variables, sized to nothing unless asked for, and the code to fill them."""
+        """The user's variables, sized to nothing unless asked for, and the code that fills them."""
         declarations: list[s.Statement] = []
 
         def guarded(task: Task, body: s.Body, inner: s.Body = ()) -> s.Body:
@@ -157,7 +162,9 @@ class _Writer:
                 copies += code(f"{output_name(item.name)}[1] = {item.name};", item.line)
             return _when(wanted, (*body, *copies, *inner))
 
-        generated = guarded(Task.GENERATED, blocks.without_constraints(self.program["generated quantities"]))
+        generated = guarded(
+            Task.GENERATED, blocks.as_locals(self.analysis.scope, self.program["generated quantities"])
+        )
         body = guarded(Task.TRANSFORMED, blocks.without_effects(self._transformed_locals()), generated)
         return tuple(declarations), body
 
@@ -197,7 +204,7 @@ class _Writer:
             ),
         )
         start = code(
-            "sandwich_touched = rep_array(0, sandwich_slot_count);"
+            "sandwich_touched = rep_array(0, sandwich_all_slots);"
             f"sandwich_executed = rep_array(0, {len(self.numbers) + 1});"
         )
         return (*start, *map(s.Block, parts))
@@ -209,7 +216,8 @@ class _Writer:
     def _replicate(self, term: s.Term) -> s.Body:
         def emit(slot: s.Expression, one: s.Term) -> s.Body:
             assert isinstance(one.core, s.Call)
-            text = "sandwich_values[sandwich_next:sandwich_next + 2] = [VALUE1, VALUE2, VALUE3]'; sandwich_next += 3;"
+            text = "sandwich_values[sandwich_next:sandwich_next + 2] = [VALUE1, VALUE2, VALUE3]';"
+            text += "sandwich_next += 3;"
             return _record(one, text, slot, one.core.arguments[0], densities.replicate(one.core))
 
         return self.pointwise.elements[term].statements(emit) if term in self.pointwise.replicable else ()
@@ -236,7 +244,7 @@ class _Writer:
         audit = f"sandwich_task == {Task.AUDIT}"
         own = code(
             "vector[sandwich_size] sandwich_values = zeros_vector(sandwich_size);"
-            f"array[{audit} ? sandwich_slot_count : 0] int sandwich_touched;"
+            f"array[{audit} ? sandwich_all_slots : 0] int sandwich_touched;"
             f"array[{audit} ? {len(self.numbers) + 1} : 0] int sandwich_executed;"
         )
         sides = [

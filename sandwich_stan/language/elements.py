@@ -125,6 +125,6 @@ def with_rows(tracer: Tracer, term: s.Term, verdict: Verdict, steering: Shadow |
         )
         shadows = [*map(tracer.trace, parts), combine([tracer.trace(term.factor)]), anchor, steering]
         slots = combine(shadows, depth) or Shadow(NO_ROW, 0)
-    # Elements that share one slot need no loop, unless each has a constant of its own or Stan cannot sum them.
+    # Elements that share one slot need no loop, unless each has its own constant or Stan cannot sum them.
     loops = slots.rank or term.truncation or (scope.type_of(core).dimensions and scope.rank(core) > 1)
     return Elements(scope, term, slots, depth if loops else 0)

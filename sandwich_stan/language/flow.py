@@ -8,6 +8,7 @@ from sandwich_stan.language import syntax as s
 from sandwich_stan.language.scope import Scope
 
 SIZE_FUNCTIONS = ("size", "rows", "cols", "dims", "num_elements")
+_SLICING_FUNCTIONS = ("segment", "head", "tail", "col", "row", "block", "sub_col", "sub_row")
 
 
 def guard_of(statement: s.Statement) -> s.Expression | None:
@@ -62,11 +63,13 @@ class Flow:
         *,
         steering: bool = False,
         summaries: bool = False,
+        until_fixed: bool = False,
         stop: Callable[[s.Node], bool] | None = None,
     ) -> Iterator[s.Node]:
         """Every node whose value flows into `start`, in reading order, through the variables' assignments.
 
         With `steering`, also indices and conditions. With `summaries`, also the insides of summaries.
+        With `until_fixed`, not the code that makes transformed data.
         """
         seen: set[str] = set()
         stack = [start]
@@ -82,10 +85,14 @@ class Flow:
                 following = []
             elif isinstance(node, s.Name):
                 following = [*self.values[node.name], *(self.guards[node.name] if steering else ())]
-                following = [] if node.name in seen else following
+                following = (
+                    [] if node.name in seen or (until_fixed and self.is_fixed(node.name)) else following
+                )
                 seen.add(node.name)
             elif isinstance(node, s.Index) and not steering:
                 following = [node.base]
+            elif isinstance(node, s.Call) and node.function in _SLICING_FUNCTIONS and not steering:
+                following = [node.arguments[0]]
             else:
                 following = list(s.children(node))
             stack.extend(reversed(following))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
-from sandwich_stan.language.scope import Scope
+from sandwich_stan.language.scope import PASTED, Scope
 
 
 def _returns(tree: s.Node | s.Body) -> bool:
@@ -54,7 +54,7 @@ def inline(
     body = _returning_last(function.body)
     if body is None or any(inner.function == function.name for inner in s.find(body, s.Call)):
         return None
-    names: dict[str, s.Expression] = {}
+    names: dict[str, s.Expression] = {PASTED: call}
     copies: list[s.Statement] = []
     for name, kind, given in zip(function.names, function.types, call.arguments, strict=True):
         if isinstance(given, s.Name | s.Literal) and scope.type_of(given) == kind:

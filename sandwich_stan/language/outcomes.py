@@ -1,6 +1,6 @@
 """Finds the data that a program models."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from sandwich_stan.language import densities
@@ -37,10 +37,70 @@ def residual_data(flow: Flow, value: s.Expression) -> list[str]:
     return found
 
 
+def _covariates(flow: Flow, term: s.Term) -> Iterator[str]:
+    """The data containers that multiply a parameter directly, or that pick its elements."""
+
+    def is_parameter(value: s.Expression) -> bool:
+        return flow.scope.block.get(str(value.base if isinstance(value, s.Index) else value)) == "parameters"
+
+    for node in flow.reach(term):
+        product = isinstance(node, s.Binary) and node.operator in ("*", ".*")
+        if product or (isinstance(node, s.Call) and node.function == "dot_product"):
+            sides = [side for side in s.children(node) if isinstance(side, s.Expression)]
+            if any(map(is_parameter, sides)):
+                yield from (
+                    name for side in sides if not flow.parameters(side) for name in flow.containers(side)
+                )
+        elif isinstance(node, s.Index) and is_parameter(node):
+            yield from (name for index in node.indices for name in flow.containers(index))
+
+
+def is_spatial_prior(flow: Flow, term: s.Term) -> bool:
+    """Whether it squares differences such as `phi[from] - phi[to]`, where the data only name neighbours."""
+    match term.core:
+        case s.Call("square", (s.Binary("-", s.Index(left), s.Index(right)),)):
+            return str(left) == str(right) and bool(flow.parameters(left)) and not flow.containers(term)
+    return False
+
+
+def censored_rows(
+    flow: Flow, terms: Mapping[s.Term, s.Body], outcomes: Mapping[str, Outcome]
+) -> Iterator[tuple[Outcome, s.Expression]]:
+    """Rows that have no outcome since all are censored at one value, with their number.
+
+    `target += N_censored * normal_lccdf(U | mu, sigma)` stands for such rows, and so does a loop over it.
+    """
+    families, declared = {outcome.family for outcome in outcomes.values()}, flow.scope.declared
+    known, names = {flow.size_text(declared[name].shape[0]) for name in outcomes}, list(outcomes)
+    for term, around in terms.items():
+        call = term.core
+        if not isinstance(call, s.Call) or not call.function.endswith(("_lcdf", "_lccdf")):
+            continue
+        if densities.family(call) not in families or flow.parameters(call.arguments[0]):
+            continue
+        if not flow.parameters(call) or any(flow.reads(item, names) for item in (term, *around[-1:])):
+            continue
+        loops = [
+            loop.over.last for loop in around if isinstance(loop, s.For) and isinstance(loop.over, s.Span)
+        ]
+        sides = [declared[name].shape[0] for name in flow.containers(call)]
+        match [term.factor] if term.factor else loops or sides[:1]:
+            case [s.Name(name) as size] if flow.is_fixed(name) and declared[name].base == "int":
+                if flow.size_text(size) not in known:
+                    known.add(flow.size_text(size))
+                    yield (
+                        Outcome(f"{s.PREFIX}censored", term.line, 1, densities.family(call), censored=True),
+                        size,
+                    )
+
+
 def find_outcomes(
-    flow: Flow, terms: Sequence[s.Term], length: Callable[[str], float], *, chosen: bool
+    flow: Flow, terms: Mapping[s.Term, s.Body], length: Callable[[str], float], *, chosen: bool
 ) -> dict[str, Outcome]:
-    """The outcomes of these terms. With `chosen`, the user has said that all of them are likelihood."""
+    """The outcomes of `terms`, each given with the statements around it.
+
+    With `chosen`, the user has said that all of them are likelihood.
+    """
     found: dict[str, Outcome] = {}
 
     def rank(name: str) -> int:
@@ -82,15 +142,24 @@ def find_outcomes(
     varying = [term for term in terms if any(flow.parameters(part) for part in s.find(term, s.Name))]
     if not found:
         # No density has data as its variate, so the likelihood is written by hand or on residuals.
-        pairs = [
-            (name, term) for steering in (False, True) for term in varying for name in data_in(term, steering)
-        ]
-        residuals = {name for term in varying for name in residual_data(flow, term.core)}
-        valued = {name for term in varying for name in data_in(term, False)}
-        if pairs:
-            name, term = max(
-                pairs, key=lambda p: (length(p[0]), p[0] in residuals, p[0] in valued, -rank(p[0]))
+        open_terms = [term for term in varying if chosen or not is_spatial_prior(flow, term)]
+        residuals = {name for term in open_terms for name in residual_data(flow, term.core)}
+        valued = {name for term in open_terms for name in data_in(term, steering=False)}
+        covariates = {name for term in open_terms for name in _covariates(flow, term)}
+
+        def promise(pair: tuple[str, s.Term]) -> tuple[float, ...]:
+            name, term = pair
+            counters = {loop.variable for loop in terms[term] if isinstance(loop, s.For)}
+            uses = (node for node in flow.reach(term, steering=True) if isinstance(node, s.Index))
+            followed = max(
+                (len(counters & s.names_in(use)) for use in uses if str(use.base) == name), default=0
             )
+            given, plain = flow.scope.block[name] == "data", name not in covariates
+            return given, length(name), plain, followed, name in residuals, name in valued, -rank(name)
+
+        pairs = [(name, term) for term in open_terms for name in data_in(term, steering=True)]
+        if pairs:
+            name, term = max(pairs, key=promise)
             add([name], term)
     lengths = {length(name) for name in found}
     for term in varying:

@@ -42,7 +42,13 @@ def _can_replicate(analysis: Analysis, term: s.Term, elements: Elements) -> bool
     variate, guards = core.arguments[0], filter(None, map(guard_of, analysis.around[term]))
     if flow.parameters(variate) or not flow.reads(variate, analysis.outcomes):
         return False
-    if scope.rank(variate) != elements.depth or densities.EVENT_RANKS.get(densities.family(core), (0,))[0]:
+    events = densities.EVENT_RANKS.get(densities.family(core), (0,) * len(core.arguments))
+    repeats = [scope.rank(given) - rank for given, rank in zip(core.arguments, events, strict=False)]
+    if (
+        events[0]
+        or repeats[0] != elements.depth
+        or (max(repeats) > elements.depth and not scope.overload(core))
+    ):
         return False
     if any(flow.reads(guard, analysis.outcomes) or flow.parameters(guard) for guard in guards):
         return False

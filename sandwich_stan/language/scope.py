@@ -10,6 +10,7 @@ from sandwich_stan.language.parser import Program
 from sandwich_stan.language.types import INT, REAL, VECTOR, Builtins, Type, best_overload
 
 _TOP_LEVEL = ("data", "transformed data", "parameters", "transformed parameters", "generated quantities")
+PASTED = "(pasted)"  # A key among the names of a function body that is being pasted into its caller.
 _OPERATORS = {
     "+": "add",
     "-": "subtract",
@@ -83,7 +84,9 @@ class Scope:
     def _localise_loop(self, loop: s.For, names: Mapping[str, s.Expression]) -> s.For:
         over = s.substitute(loop.over, names)
         if isinstance(over, s.Span):
-            counter = self.fresh(loop.variable)
+            # Loops may share a counter's name, but one pasted from a function must not hide its caller's.
+            shared = loop.variable in self.counters and PASTED not in names
+            counter = loop.variable if shared else self.fresh(loop.variable)
             body = self.localise(loop.body, {**names, loop.variable: s.Name(counter)})
             return s.For(counter, over, body, line=loop.line)
         if self.type_of(over) == Type("matrix"):

@@ -73,8 +73,7 @@ class Tracer:
         rank = self.scope.rank(value)
         match value:
             case s.Name(name):
-                whole = rank > 0 and name not in self.flow.declared_in_loop
-                return Shadow(s.Name(shadow_name(name)), rank, whole, name in self.pooled)
+                return Shadow(s.Name(shadow_name(name)), rank, self._is_whole(name), name in self.pooled)
             case s.Index(base, indices):
                 return self._index(self.trace(base), indices, rank)
             case s.Unary("'", operand) if rank == 2:
@@ -97,6 +96,14 @@ class Tracer:
             case s.Call():
                 return self._call(value, rank)
         return combine(self._parts(value))
+
+    def _is_whole(self, name: str) -> bool:
+        """Whether a variable spans the rows, unlike the scratch space that a loop fills anew for each."""
+        flow, declared = self.flow, self.scope.declared
+        rows = {flow.size_text(declared[outcome].shape[0]) for outcome in self.outcomes}
+        sides = set(map(flow.size_text, declared[name].shape))
+        scratch = name in flow.declared_in_loop or (name in flow.set_in_loop and not sides & rows)
+        return bool(sides) and not scratch
 
     def _parts(self, value: s.Expression) -> list[Shadow | None]:
         return [self.trace(part) for part in s.children(value) if isinstance(part, s.Expression)]
@@ -163,8 +170,8 @@ class Tracer:
                     turned = s.Unary("'", first) if self.scope.type_of(first).base == "matrix" else first
                     return self._map(turned, 1, lambda slots: s.Call("to_array_1d", (slots,)))
             case "rows_dot_product" | "rows_dot_self", _ if self.scope.rank(first) == 2:
-                rows = (self._map(part, 1, lambda slots: helper("by_row", slots)) for part in call.arguments)
-                return combine(rows, 1)
+                each = (self._map(part, 1, lambda slots: helper("by_row", slots)) for part in call.arguments)
+                return combine(each, 1)
             case "append_row" | "append_col" | "append_array", _ if rank == 1:
                 parts = [(part, self.trace(part) or Shadow(NO_ROW, 0)) for part in call.arguments]
                 arrays = (

@@ -26,7 +26,7 @@ def number_slots(scope: Scope, name: str, outcomes: Sequence[str]) -> s.Body:
 def count_slots(outcomes: Sequence[str]) -> s.Body:
     sizes = s.listed(f"num_elements({shadow_name(name)})" for name in outcomes)
     most = sizes if len(outcomes) == 1 else f"{len(outcomes)} * max({{{sizes}}})"
-    return code(f"int sandwich_slot_count = 1 + {most};")
+    return code(f"int sandwich_all_slots = 1 + {most};")
 
 
 def _definitions(kind: Type) -> dict[str, str]:

@@ -66,6 +66,14 @@ class _Splitter:
                 return (s.If(condition, part(then), part(otherwise), line=term.line),)
             case s.Call("sum", (values,)):
                 return part(values)
+            case s.Call("log_mix", (weights, s.Name() as rows)) if self.scope.rank(rows) == 2:
+                counter = s.Name(self.scope.fresh(f"{s.PREFIX}each"))
+                each = part(s.Call("log_mix", (weights, s.Index(rows, (counter,)))))
+                return (
+                    s.For(
+                        counter.name, s.Span(s.Literal("1"), s.Call("size", (rows,))), each, line=term.line
+                    ),
+                )
             case s.Call("dot_self", (values,)):
                 return part(s.Call("square", (values,)))
             case s.Call("squared_distance", (left, right)) if self.scope.rank(left):

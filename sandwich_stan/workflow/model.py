@@ -189,21 +189,21 @@ class Model:
     ) -> np.ndarray:
         """Each row's log-likelihood, constants included, (k, rows); NaN where Stan rejects.
 
-        With the mask `only`, the other rows are 0 and cost almost nothing.
+        With the mask `only`, the result has those rows alone, and the others are not computed.
         """
-        slots = self.rows.of_slot
+        slots, rows = self.rows.of_slot, self.rows.count
         if only is not None:
-            slots = slots * np.append(False, only)[slots]
-        terms = self.raw_terms(points, slots, self.rows.count, data_overrides)
+            slots, rows = np.append(0, np.cumsum(only) * only).astype(np.int32)[slots], int(only.sum())
+        terms = self.raw_terms(points, slots, rows, data_overrides)
         return terms if self.layout.scale == 1 else self.layout.scale * terms
 
     def group_terms(self, points: np.ndarray) -> np.ndarray:
-        """The prior's terms that tie a container parameter to others, element by element, with no Jacobians."""
+        """Element by element, the prior's terms that tie a container parameter to others. No Jacobians."""
         size = sum(count for summand, count in self._executed() if summand.ties_parameters)
         return self.instance(task=Task.GROUP_TERMS, size=size).write(points, ["sandwich_values"])
 
     def replicate(self, points: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Observed values (m,), replicates of them from the likelihood's statements (k, m), and their rows."""
+        """Observed values (m,), their replicates (k, m) from the likelihood's statements, and their rows."""
         used = [
             (item, count)
             for item, count in self._executed()

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -81,9 +81,7 @@ def prove(model: "Model") -> Layout:
     return layout
 
 
-def _likelihood(
-    model: "Model", points: np.ndarray, constants: bool = True, **changes: np.ndarray
-) -> np.ndarray:
+def _likelihood(model: "Model", points: np.ndarray, constants: bool = True, **changes: Any) -> np.ndarray:
     instance = model.instance(original=0, prior=0, **changes)
     return instance.log_density(points, jacobian=False, constants=constants, gradient=False)[0]
 
@@ -121,8 +119,10 @@ def _agree(terms: np.ndarray, totals: np.ndarray, tolerance: float = _AGREEMENT)
 def _check_whole(model: "Model", layout: Layout, points: np.ndarray, terms: np.ndarray) -> None:
     """Prior and likelihood, each computed on its own, must add up to the user's untouched model block."""
     whole, parts = (
-        model.instance(**changes).log_density(points, jacobian=True, constants=True, gradient=False)[0]
-        for changes in ({}, {"original": 0, "is_likelihood": layout.is_likelihood})
+        model.instance(original=original, is_likelihood=layout.is_likelihood).log_density(
+            points, jacobian=True, constants=True, gradient=False
+        )[0]
+        for original in (1, 0)
     )
     slack = _ROUNDING * (np.abs(terms).sum(axis=1) + np.abs(whole))
     with np.errstate(invalid="ignore"):
@@ -136,7 +136,7 @@ def _match_variable(model: "Model", layout: Layout, points: np.ndarray, terms: n
     optional = [
         item.switch
         for item, count in zip(plan.summands, layout.executed, strict=False)
-        if item.optional and count
+        if item.switch is not None and item.optional and count
     ]
     change = (terms - terms[0]).sum(axis=1)
     for size in range(len(optional) + 1 if len(optional) <= _MOST_OPTIONAL_TERMS else 1):

@@ -83,7 +83,8 @@ class Rows:
                 "frequency out."
             )
         if by_row and not any(
-            np.array_equal(frequency, values) for values in (*by_row.values(), self.multipliers)
+            np.array_equal(frequency, values)
+            for values in (*by_row.values(), np.prod([*by_row.values()], axis=0))
         ):
             raise OptionError(
                 f"frequency differs from {' and '.join(by_row)}, by which the program multiplies its terms. "
@@ -183,7 +184,7 @@ def _line_up(
         elif related and other.censored != first.censored:  # No row is both censored and observed.
             place[each.slots] = length + each.index(0)
             length += shape[0]
-            unlabelled = f"the program holds them apart, in {first.name} and {other.name}"
+            unlabelled = "the program holds censored and observed rows apart"
         else:
             raise ProgramError(
                 f"{plan.source.name} models {first.name} ({own_length:,} rows, "

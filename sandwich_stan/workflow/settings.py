@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def settings(plan: Plan, **changes: Any) -> dict[str, Any]:
     """The user's own model with no output, apart from `changes`, whose names lack the prefix."""
     switches = sum(summand.switch is not None for summand in plan.summands)
-    chosen = {
+    chosen: dict[str, Any] = {
         "original": 1,
         "prior": 1,
         "power": 1.0,
