@@ -13,7 +13,7 @@ import numpy as np
 from sandwich_stan.errors import EstimationError
 from sandwich_stan.results.bootstrap import BootstrapFit
 from sandwich_stan.stats import calibration
-from sandwich_stan.stats.ascent import climb
+from sandwich_stan.stats.ascent import Objective, Point, climb
 from sandwich_stan.stats.design import Design
 from sandwich_stan.stats.doubts import bootstrap_doubts
 from sandwich_stan.stats.optimum import Optimum, maximize
@@ -30,6 +30,9 @@ from sandwich_stan.workflow.structure import refuse_optimize
 
 # In sandwich standard errors. Far below the Monte Carlo error of any number of refits.
 _TOLERANCE = 2e-3
+# A coordinate that moved so many standard errors must lose this much likelihood in one more, where 1/2 is
+# usual.
+_FAR, _LEAST_FALL = 2.0, 0.01
 # Every task opens the model, so it should run several times as long as that takes, and for this long.
 _TASK_SECONDS, _TASK_OPENINGS = 2.0, 10
 
@@ -48,10 +51,17 @@ class _Refits:
         weights = self.design.draw_weights(random_stream(self.job.seed, f"refit {index}"))
         objective = likelihood_of(model, weights)
         end = climb(objective, self.mle.point, self.mle.basis, tolerance=self.tolerance)
-        if end.converged:
+        if end.converged and not self._levels_off(objective, end):
             return end.position.tolist()
         found = maximize(objective, end.position if end.finite else self.mle.point, self.mle.basis)
         return found.point.tolist() if found.interior else None
+
+    def _levels_off(self, objective: Objective, end: Point) -> bool:
+        """The gradient also vanishes on the way to a boundary, so look beyond each coordinate that went far."""
+        errors = np.linalg.norm(self.mle.basis, axis=1)
+        moves = (end.position - self.mle.point) / errors
+        steps = np.diag(np.sign(moves) * errors)[np.abs(moves) > _FAR]
+        return bool(len(steps)) and bool((objective(end.position + steps)[0] > end.value - _LEAST_FALL).any())
 
 
 def bootstrap(

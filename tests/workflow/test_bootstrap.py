@@ -16,7 +16,8 @@ def data():
     group = np.arange(400) // 5
     x = rng.normal(size=80)[group] + rng.normal(size=400)
     y = 1 + x + rng.normal(size=80)[group] * (1 + np.abs(x)) + rng.normal(size=400)
-    return {"X": np.column_stack([np.ones(400), x]), "y": y, "group": group}
+    order = rng.permutation(400)
+    return {"X": np.column_stack([np.ones(400), x])[order], "y": y[order], "group": group[order]}
 
 
 def test_it_is_the_bayesian_bootstrap_of_a_mean():
@@ -83,8 +84,9 @@ def test_failed_refits_are_counted():
 
 
 def test_fixed_effects_keep_a_spread(data):
-    group = data["group"][:150]
-    panel = {"X": np.column_stack([data["X"][:150, 1], np.eye(30)[group]]), "y": data["y"][:150]}
+    kept = data["group"] < 30
+    group = data["group"][kept]
+    panel = {"X": np.column_stack([data["X"][kept, 1], np.eye(30)[group]]), "y": data["y"][kept]}
     fit = ss.bootstrap(NORMAL, panel, draws=200, cluster=group, correction="none", seed=1)
     table = fit.summary()
     assert table["model_based"].sum() == 30

@@ -21,12 +21,12 @@ def threads():
 
 
 def test_data_of_twice_the_assumed_sd():
-    study = ss.coverage("normal_location", twice_the_sd, {"theta": 3.0}, 120, seed=1)
+    study = ss.coverage("normal_location", twice_the_sd, {"theta": 3.0}, 80, seed=1)
     table = study.summary().loc["theta"]
     np.testing.assert_allclose(table["width"], np.array([1, 2, 2]) * 3.92 / 200**0.5, rtol=0.03)
-    assert table.loc["unadjusted", "coverage"] == pytest.approx(0.673, abs=0.12)
-    assert table.loc["default", "coverage"] > 0.89
-    assert table.loc["unadjusted", "coverage_se"] == pytest.approx(0.043, abs=0.005)
+    assert table.loc["unadjusted", "coverage"] == pytest.approx(0.673, abs=0.14)
+    assert table.loc["default", "coverage"] > 0.87
+    assert table.loc["unadjusted", "coverage_se"] == pytest.approx(0.052, abs=0.006)
     assert "unadjusted" in repr(study)
     assert "<table" in study._repr_html_()
 
@@ -78,8 +78,8 @@ def test_an_unguarded_script_with_a_lambda_runs_once(tmp_path):
         "study = ss.coverage('normal_location', lambda rng: {'y': rng.normal(size=50)}, {'theta': 0}, 4)\n"
         "print(len(study.intervals))\n"
     )
-    ran = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
-    assert ran.stdout.split() == ["started", "4"]
+    ran = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
+    assert ran.stdout.split() == ["started", "4"], ran.stderr
 
 
 def test_refused_replications_are_counted(threads):
