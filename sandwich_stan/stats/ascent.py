@@ -90,7 +90,9 @@ def _search_line(objective: Objective, here: Point, direction: np.ndarray) -> tu
         gain, new_slope = trial.value - here.value, trial.gradient @ direction
         # Once gains are lost in rounding, the slope alone tells whether the step went too far.
         unresolved = abs(gain) <= noise and new_slope > -_FLATTEN * slope
-        if trial.finite and (gain >= _GAIN * length * slope or unresolved):
+        # A gain far beyond what the slope at either end allows is a density's loss of precision.
+        gained = _GAIN * length * slope <= gain <= 100 * length * max(slope, new_slope)
+        if trial.finite and (gained or unresolved):
             short, best = length, trial
             if new_slope <= _FLATTEN * slope:
                 break

@@ -167,19 +167,26 @@ def _conclude(objective: Objective, here: Point, basis: np.ndarray) -> Optimum:
         # A Hessian that jumps, as that of Huber's loss does, errs by its own size at the most.
         if found.status != "failed" or error > 3:
             return found
+    # On a plateau, rounding can leave the gradient a zero, with a huge standard error and a cliff behind it.
+    move = 0.3 * basis @ _widest(basis)
+    falls = here.value - objective(here.position + np.array([move, -move]))[0]
+    if falls.max() > 2 and (found := _classify(objective, here, basis, move)).status == "receding":
+        return found
     root = dual_of(basis)
     newton_step = basis @ (here.gradient @ basis)
     return Optimum(here.position + newton_step, here.value, root.T @ root, basis, "interior")
 
 
+def _widest(basis: np.ndarray) -> np.ndarray:
+    """The whitened unit vector that moves the least certain coordinate most."""
+    row = basis[np.linalg.norm(basis, axis=1).argmax()]
+    return row / np.linalg.norm(row)
+
+
 def _worst_direction(objective: Objective, here: Point, basis: np.ndarray) -> tuple[np.ndarray, float]:
     """The direction in which a quadratic predicts the gradient worst, ten steps away, and by what share."""
     step = 10 * _step_length(here)
-    # Two random mixtures, and the move that changes the least certain coordinate most.
-    widest = basis[np.linalg.norm(basis, axis=1).argmax()]
-    mixture = np.vstack(
-        [np.random.default_rng(0).standard_normal((2, len(basis))), widest / np.linalg.norm(widest)]
-    )
+    mixture = np.vstack([np.random.default_rng(0).standard_normal((2, len(basis))), _widest(basis)])
     moves = np.vstack([mixture, -mixture])
     values, gradients = objective(here.position + step * moves @ basis.T)
     errors = (gradients - here.gradient) @ basis / step + moves
@@ -210,6 +217,9 @@ def _classify(objective: Objective, here: Point, basis: np.ndarray, direction: n
 
     # Separation always shows along the position itself, or along the few coordinates that have run off.
     far = np.argsort(-np.abs(here.position))[:5]
+    # So far out, a density may have lost its digits, and then how it falls tells nothing.
+    if abs(here.position[far[0]]) > 15 and 1e-3 < abs(fall(1e-11 * here.position)) < np.inf:
+        return _unproved(here, basis, "receding", np.eye(len(basis))[far[0]] * here.position)
     outward = [here.position, *(np.eye(len(basis))[far] * here.position)]
     longest = basis[:, np.linalg.norm(basis, axis=0).argmax()]
     for line in [*outward[1:], direction, -direction, longest, -longest, outward[0]]:
@@ -218,7 +228,10 @@ def _classify(objective: Objective, here: Point, basis: np.ndarray, direction: n
         back = reach(-line)
         if back == np.inf:
             continue
-        levels_off = fall(back * line / 2) < 0.002 and fall(2 * back * line) < 0.1
+        # Far ahead, a density may lose all its digits. Then it is enough that the way here was a plateau's.
+        levels_off = (fall(back * line / 2) < 0.002 and fall(2 * back * line) < 0.1) or (
+            fall(back * line / 4) < 0.01 and fall(-back * line / 2) < 0.04 * fall(-back * line) < np.inf
+        )
         at_edge = fall(1e-4 * back * line) == np.inf and np.isfinite(fall(-back * line))
         if levels_off or at_edge:
             return _unproved(here, basis, "receding", back * line)

@@ -77,19 +77,23 @@ def _default_starts(dimension: int, rng: np.random.Generator) -> list[np.ndarray
 
 
 def _first_optimum(objective: Objective, starts: Iterable[np.ndarray]) -> Optimum | None:
-    """Try starts until one ends at an interior optimum or a kink, or several have ended badly."""
+    """Try starts until one ends at an interior optimum, or two end alike, or several have ended badly.
+
+    A mixture's likelihood is unbounded where a component collapses, so an interior peak beats a higher end.
+    """
     ends: list[Optimum] = []
     for start in starts:
         if not np.isfinite(start).all() or not evaluate(objective, start).finite:
             continue
-        ends.append(maximize(objective, start))
-        if ends[-1].status in ("interior", "kink") or len(ends) == _RETRIES:
+        end = maximize(objective, start)
+        if end.interior or any(_alike(end, earlier) for earlier in ends):
+            return end
+        ends.append(end)
+        if len(ends) == _RETRIES:
             break
-        if len(ends) > 1 and ends[-1].status == ends[-2].status != "failed" and _level(ends[-1], ends[-2]):
-            break
-    # A mixture's likelihood is unbounded where a component collapses, and its MLE is the best interior peak.
-    return max(ends, key=lambda end: (end.interior, end.status != "failed", end.value), default=None)
+    # Far out on a plateau, values are rounding error. The end that strayed least tells most.
+    return min(ends, key=lambda end: (end.status == "failed", np.abs(end.point).max()), default=None)
 
 
-def _level(one: Optimum, other: Optimum) -> bool:
-    return abs(one.value - other.value) < 0.01
+def _alike(one: Optimum, other: Optimum) -> bool:
+    return one.status == other.status != "failed" and abs(one.value - other.value) < 0.01

@@ -1,7 +1,5 @@
 """Draw from the posterior through CmdStanPy, with the curvature in place of the warmup where that is safe."""
 
-import os
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,13 +14,13 @@ from sandwich_stan.stats.ascent import Objective
 from sandwich_stan.stats.optimum import Optimum
 from sandwich_stan.workflow.optima import posterior_of, search
 from sandwich_stan.workflow.options import random_stream
-from sandwich_stan.workflow.progress import PATIENCE_SECONDS
+from sandwich_stan.workflow.progress import is_watched, stage
 from sandwich_stan.workflow.rounding import unconstrain_draws
 
 if TYPE_CHECKING:
     from sandwich_stan.workflow.model import Model
 
-_DEFAULT_CHAINS, _DEFAULT_DRAWS = 4, 1000
+_DEFAULT_CHAINS = 4
 # With any of these the user has taken charge of where chains start, or of the metric.
 _OWN_WARMUP = (
     "inits",
@@ -84,12 +82,14 @@ def draw_posterior(
     objective = posterior_of(model, weights, power)
     modes = search(model, objective) if modes is None else modes
     given = {name: value for name, value in arguments.items() if value is not None}
-    given.setdefault("show_progress", _will_be_slow(model, objective, given))
+    bars = given.pop("show_progress", None)
     values = model.stan_data(power=power, weights=weights)
 
     def run(settings: Mapping[str, Any]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         try:
-            draws = runs.sample(model.job.build, values, **{**settings, **given, "seed": model.job.seed})
+            with stage("Sampling", False if is_watched() else bars):
+                own = {"seed": model.job.seed, "show_progress": is_watched() if bars is None else bars}
+                draws = runs.sample(model.job.build, values, **{**settings, **given, **own})
         except StanFailure as failure:
             raise EstimationError(
                 f"{model.job.cite(str(failure))}\nIf the chains could not start, declare each parameter's "
@@ -141,13 +141,3 @@ def stan_inits(model: "Model", points: np.ndarray) -> list[dict[str, Any]]:
     """Each of `points` (k, d) as CmdStanPy's initial values."""
     values = model.generate(points, model.parameters, 0)
     return [{name: array[index] for name, array in values.items()} for index in range(len(points))]
-
-
-def _will_be_slow(model: "Model", objective: Objective, given: Mapping[str, Any]) -> bool:
-    """Whether sampling will take long enough to need progress bars, from the time of one gradient."""
-    began = time.perf_counter()
-    objective(np.zeros((4, model.dimension)))
-    seconds = (time.perf_counter() - began) / 4
-    chains = given.get("chains", _DEFAULT_CHAINS)
-    rounds = chains / min(chains, given.get("parallel_chains") or os.cpu_count() or 1)
-    return 10 * given.get("iter_sampling", _DEFAULT_DRAWS) * rounds * seconds > PATIENCE_SECONDS
