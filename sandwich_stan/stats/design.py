@@ -194,7 +194,19 @@ def build_design(
         design = replace(
             design, weights=survey / survey.mean(), description=f"{design.description} Survey weights apply."
         )
+        if not survey.all():
+            design = replace(design, degrees_of_freedom=_freedom_left(design, survey))
     return replace(design, frequency=counts)
+
+
+def _freedom_left(design: Design, weights: Array) -> float:
+    """Units of weight 0 count in their stratum's variance, but tell nothing of how noisy that is."""
+    layer = design.layers[0]
+    held = layer.sum_cells(weights) > 0
+    strata = 1 if layer.strata is None else len(np.unique(layer.strata[held]))
+    if layer.window > 1:
+        return design.degrees_of_freedom * held.sum() / layer.independent
+    return max(int(held.sum()) - strata, 1)
 
 
 def _check_together(cluster: Any, lags: Any, time: Any, weights: Any, strata: Any, frequency: Any) -> None:

@@ -84,14 +84,16 @@ def _few_units(units: UnitScores, names: Sequence[str], loadings: Array) -> str 
 
 def _dominant_units(units: UnitScores, names: Sequence[str], loadings: Array) -> str | None:
     layer = units.layer
-    limit = thresholds.dominant_share(layer.independent)
-    if limit >= 1 or layer.window > 1 or layer.copies is not None or layer.count <= thresholds.FEW_UNITS:
+    if layer.window > 1 or layer.copies is not None or layer.count <= thresholds.FEW_UNITS:
         return None
     dominated = []
     for name, loading in zip(names, loadings, strict=True):
         squares = (units.scores @ loading) ** 2
-        top = np.argpartition(squares, -thresholds.FEW_UNITS)[-thresholds.FEW_UNITS :]
-        if squares[top].sum() > limit * squares.sum():
+        order = np.argpartition(-squares, thresholds.FEW_UNITS)
+        top, next_largest = order[: thresholds.FEW_UNITS], squares[order[thresholds.FEW_UNITS]]
+        # Only a rare category's own units bear on its coefficient, however many there are in all.
+        bearing = np.count_nonzero(squares > 0.01 * next_largest)
+        if bearing and squares[top].sum() > thresholds.dominant_share(bearing) * squares.sum():
             top = top[np.argsort(-squares[top])]
             top = top[squares[top] > 0.05 * squares.sum()]
             dominated.append((squares[top].sum() / squares.sum(), name, top))
@@ -210,6 +212,15 @@ def separation_doubt(names: Sequence[str], mle: Optimum, basis: Array) -> str:
     )
 
 
+def no_mode_doubt(names: Sequence[str], basis: Array, direction: Array | None) -> str:
+    moved = listed(list(names)) if direction is None else moved_most(names, basis, direction)
+    return (
+        f"The posterior has no interior mode: it is flat, or peaks on a boundary, along {moved}. The "
+        "curvature was taken from the draws, and the intervals may not hold their level. Declare its bounds, "
+        "and give it a proper prior."
+    )
+
+
 def shape_doubts(names: Sequence[str], basis: Array, draws: Array) -> list[str]:
     """Draws (m, d) whose spread is not what the curvature at the mode, which `basis` whitens, implies."""
     ratios = draws.std(axis=0) / np.linalg.norm(basis, axis=1)
@@ -223,6 +234,18 @@ def shape_doubts(names: Sequence[str], basis: Array, draws: Array) -> list[str]:
         f"{ratios[off[0]]:.2g} times what the curvature at the mode implies, as with several modes or a mode "
         "near a boundary. The adjustment assumes one roughly normal peak. Plot the draws, and compare with "
         "bootstrap()."
+    ]
+
+
+def tie_doubts(names: Sequence[str], basis: Array, wider: Array) -> list[str]:
+    """`wider` is a kinked likelihood's curvature over a wider cloud, whitened by that over the usual one."""
+    sizes, axes = np.linalg.eigh(wider)
+    if sizes[0] > thresholds.TIED_CURVATURE:
+        return []
+    return [
+        f"Many rows have their kink at the estimate of {moved_most(names, basis, basis @ axes[:, 0])}, as "
+        "when a quantile is fitted to rounded or tied outcomes. The estimate then jumps between values, and "
+        "no interval of this kind holds its level. Jitter the outcomes, or model them as discrete."
     ]
 
 

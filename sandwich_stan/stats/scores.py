@@ -8,7 +8,7 @@ import numpy as np
 from sandwich_stan.errors import EstimationError
 from sandwich_stan.stats.derivatives import STEP, either_side
 from sandwich_stan.stats.design import Design
-from sandwich_stan.stats.likelihood import Array, Likelihood, Mask
+from sandwich_stan.stats.likelihood import Array, Batched, Likelihood, Mask, gradients_of
 
 # Leverage needs few digits, and a longer step keeps rounding out of second differences.
 _BEND_STEP = 0.03
@@ -22,9 +22,12 @@ class RowTerms:
     design: Design
     power: float = 1.0
 
+    def gradients(self, *, prior: bool) -> Batched:
+        """The gradient of the terms' sum, with or without the prior."""
+        return gradients_of(self.model, prior=prior, weights=self.design.weights, power=self.power)
+
     def __call__(self, points: Array, only: Mask | None = None) -> Array:
         terms, rows = self.model.terms(points, only), slice(None) if only is None else only
-        terms = terms[:, rows] if terms.shape[1] == self.design.rows else terms
         if (weights := self.design.weights) is not None:
             terms = np.where(weights[rows] > 0, terms, 0.0) * weights[rows]
         if not np.isfinite(terms).all():

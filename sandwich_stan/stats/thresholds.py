@@ -24,6 +24,11 @@ FIXED_EFFECTS_SHARE = 0.5
 
 # A whitened gradient that still jumps this much, over however short a step, has a kink.
 KINK_JUMP = 4e-4
+# Its curvature is averaged over a cloud this wide. Over a cloud TIE_CLOUD times wider, the curvature falls to
+# 1 / TIE_CLOUD where all the kinks coincide, and hardly at all where they are spread out.
+CLOUD_WIDTH = 1.5
+TIE_CLOUD = 3.0
+TIED_CURVATURE = 0.45
 
 # --- Doubts
 
@@ -58,7 +63,7 @@ DIVERGENT_SHARE = 0.002
 
 def dominant_share(units: float) -> float:
     """The share of a parameter's score variance that FEW_UNITS of so many units rarely reach by chance."""
-    return min(0.55 + 2.5 / units**0.5, 0.96) if units >= 15 else 1.0
+    return min(0.55 + 2.5 / units**0.5, 0.96) if units >= 15 else float("inf")
 
 
 # --- Multilevel models

@@ -57,7 +57,7 @@ class _Refits:
         return found.point.tolist() if found.interior else None
 
     def _levels_off(self, objective: Objective, end: Point) -> bool:
-        """The gradient also vanishes on the way to a boundary, so look beyond each coordinate that went far."""
+        """The gradient also vanishes toward a boundary, so look beyond each coordinate that went far."""
         errors = np.linalg.norm(self.mle.basis, axis=1)
         moves = (end.position - self.mle.point) / errors
         steps = np.diag(np.sign(moves) * errors)[np.abs(moves) > _FAR]

@@ -189,7 +189,7 @@ def test_stratified_survey_variance(regression):
     for scale in (1, 100):
         found = model.estimate("none", weights=scale * weights, strata=strata, cluster=unit)
         np.testing.assert_allclose(found.covariance[:3, :3], bread @ meat @ bread, rtol=1e-5)
-    assert model.estimate(weights=weights, strata=strata, cluster=unit).degrees_of_freedom == 18
+    assert model.estimate(weights=weights, strata=strata, cluster=unit).degrees_of_freedom == 17
 
 
 @pytest.mark.parametrize("correction", ["none", "units", "auto"])

@@ -101,3 +101,17 @@ def test_convergence():
     assert "did not converge for b" in convergence_doubts(names, np.array([1.0, 1.3]), fine, 0, 4000)[0]
     assert "ESS down to 20" in convergence_doubts(names, np.ones(2), np.array([20.0, 900]), 0, 4000)[0]
     assert "60 of 4,000" in convergence_doubts(names, np.ones(2), fine, 60, 4000)[0]
+
+
+def test_a_rare_category_is_no_dominant_unit(regression):
+    x, y = right_data(1000)
+    x[:, 2] = np.arange(1000) % 80 == 0
+    noise = np.random.default_rng(3).normal(size=(20, 1000))
+    assert sum(bool(regression("normal", x, y + more).estimate().doubts) for more in 5 * noise) <= 1
+
+
+def test_a_median_of_tied_outcomes(regression):
+    x, y = right_data(400)
+    x, y = np.column_stack([x[:, 0], x[:, 1] > 0]), y - x @ [0.3, 0.5, -0.4]
+    assert "tied outcomes" in doubts_of(regression("laplace", x, np.round(y), prior_sd=10))
+    assert not doubts_of(regression("laplace", x, y, prior_sd=10))
