@@ -63,6 +63,7 @@ def influence_figure(shares: pd.Series, top: int) -> Figure:
     shown, count = shares.head(top), len(shares)
     figure, (bars, curve) = canvas(8, max(3.2, 1.1 + 0.8 * ROW_INCHES * len(shown)), 2, width_ratios=(4, 3))
     label_rows(bars, shown.index)
+    bars.set_ylabel(plain(shares.index.name or "unit"))
     bars.barh(range(len(shown)), shown.to_numpy(), color=ADJUSTED, height=0.62)
     bars.axvline(1 / count, color="black", linewidth=1, linestyle="--")
     bars.xaxis.set_major_locator(MaxNLocator(5, steps=(1, 2, 5, 10)))

@@ -66,7 +66,9 @@ def _chains(shape: tuple[int, int]) -> str:
 
 
 def _assumed(assumed: Mapping[str, str]) -> str:
-    return f"The target of inference is {assumed['Target']}. {assumed['Unit']}"
+    return (
+        f"The target of inference is {assumed['Target']}. As the unit of analysis we used {assumed['Unit']}"
+    )
 
 
 def _software(versions: Mapping[str, str]) -> str:

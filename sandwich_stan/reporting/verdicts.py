@@ -35,7 +35,7 @@ def calibrated_ratios(table: pd.DataFrame) -> pd.Series:
     return ratios.dropna()
 
 
-def adjustment_verdict(table: pd.DataFrame, warnings: int) -> str:
+def adjustment_verdict(table: pd.DataFrame, warnings: int, correction: str | None = "auto") -> str:
     """`table["ratio"]` is adjusted over ordinary."""
     ratios = calibrated_ratios(table)
     findings = [
@@ -45,7 +45,12 @@ def adjustment_verdict(table: pd.DataFrame, warnings: int) -> str:
     ]
     if not findings:
         findings = [f"The ordinary and adjusted intervals agree to within {AGREEMENT - 1:.0%}."]
-    advice = "No check casts doubt on the adjusted intervals, provided that the units are independent."
+    advice = "There were no warnings: use the adjusted intervals, provided that the unit is the right one."
+    if correction != "auto":
+        advice = (
+            f'There were no warnings, but with few or uneven units correction="{correction}" can leave the '
+            'adjusted intervals too narrow. The default, "auto", allows for that.'
+        )
     return " ".join([*findings, _caution(warnings) or advice])
 
 

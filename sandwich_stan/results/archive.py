@@ -18,6 +18,7 @@ from sandwich_stan.results.evaluator import chain_segments
 from sandwich_stan.results.record import DrawSet
 
 IDENTITY = "sandwich_stan_id"
+MISSING_INTEGER = -(2**31)  # For a draw that the program rejected.
 _REFIT = "A loaded result never runs its Stan program, so fit the model again for that."
 
 
@@ -49,10 +50,7 @@ class Archive:
                 }
             for block in blocks:
                 segments = [key for key, _ in chain_segments(block, draws.shape[1])]
-                yield {
-                    name: np.concatenate([source[key] for key in segments])
-                    for name, source in sources.items()
-                }
+                yield {name: _joined(source, segments) for name, source in sources.items()}
 
     def estimate_table(self, estimate: SandwichEstimate, names: Sequence[str], prob: float) -> pd.DataFrame:
         if prob not in self.estimate_tables or not set(names) <= set(estimate.record.variables.parameters):
@@ -93,3 +91,11 @@ class Archive:
                 yield file
         except OSError as error:
             raise StorageError(f"{self.path} can no longer be read ({error}). {remedy}") from error
+
+
+def _joined(source: Any, segments: list[tuple[int, slice]]) -> np.ndarray:
+    values = np.concatenate([source[key] for key in segments])
+    if values.dtype.kind != "i":
+        return values
+    missing = values == MISSING_INTEGER
+    return np.where(missing, np.nan, values) if missing.any() else values.astype(np.int64)

@@ -52,7 +52,7 @@ class Result:
         record = self.record
         facts = {
             "Target": record.target,
-            "Unit": record.unit,
+            "Unit": record.unit.removeprefix("The unit is ").removeprefix("The units are "),
             "Rows": f"{record.rows:,} ({record.outcome})",
             "Likelihood": "\n".join(record.likelihood_statements),
             "Scores from": record.score_source,

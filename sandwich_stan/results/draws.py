@@ -13,7 +13,7 @@ import numpy as np
 from sandwich_stan.errors import SandwichError, SandwichWarning
 from sandwich_stan.reporting.labels import as_columns
 from sandwich_stan.results.base import Result, tail_probabilities
-from sandwich_stan.results.evaluator import draw_blocks
+from sandwich_stan.results.evaluator import draw_blocks, filled
 from sandwich_stan.results.record import DrawSet
 
 if TYPE_CHECKING:
@@ -25,13 +25,16 @@ if TYPE_CHECKING:
 Coords = Mapping[str, Sequence[Any]] | None
 Dims = Mapping[str, Sequence[str]] | None
 
+# Values that differ by less than this share of their size differ only by rounding.
+ROUNDING = 16 * np.finfo(float).eps
+
 
 def spread(columns: np.ndarray, prob: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The sd and the ends of the central interval of each column of (chain, draw, p)."""
     values = np.ascontiguousarray(columns.reshape(columns.shape[0] * columns.shape[1], -1).T)
     with np.errstate(invalid="ignore"):
         lower, upper = np.quantile(values, tail_probabilities(prob), axis=1)
-        return values.std(axis=1, ddof=1), lower, upper
+        return (values - values[:, :1]).std(axis=1, ddof=1), lower, upper
 
 
 def quotient(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -84,23 +87,27 @@ class DrawsResult(Result):
 
     def variables(self, draws: DrawSet, names: Sequence[str]) -> dict[str, np.ndarray]:
         """name -> (chain, draw, *shape). What is not a parameter is computed from these draws."""
-        shapes = self.record.variables.shapes
-        computed = {
-            name: np.empty((draws.count, *shapes[name])) for name in names if name not in draws.parameters
+        declared = self.record.variables
+        others = [name for name in names if name not in draws.parameters]
+        found = {
+            name: np.empty((draws.count, *declared.shapes[name]), declared.dtype(name)) for name in others
         }
-        if computed:
+        if computed := [name for name in others if declared.size(name)]:
             blocks = draw_blocks(draws.count)
-            for block, values in zip(
-                blocks, self.evaluator.values(draws, list(computed), blocks), strict=True
-            ):
-                for name, array in computed.items():
-                    array[block] = values[name]
-        found = {name: array.reshape(*draws.shape, *shapes[name]) for name, array in computed.items()}
-        return {name: found[name] if name in found else draws.parameters[name] for name in names}
+            for block, values in zip(blocks, self.evaluator.values(draws, computed, blocks), strict=True):
+                found |= {name: filled(found[name], block, values[name]) for name in computed}
+        by_chain = {name: array.reshape(*draws.shape, *array.shape[1:]) for name, array in found.items()}
+        return {name: (draws.parameters | by_chain)[name] for name in names}
 
     def columns(self, draws: DrawSet, names: Sequence[str]) -> np.ndarray:
         """These variables' elements side by side: (chain, draw, p)."""
-        return as_columns(self.variables(draws, names).values(), leading=2)
+        values = as_columns(self.variables(draws, names).values(), leading=2).astype(float, copy=False)
+        first = values[0, 0].copy()
+        # Rounding would otherwise give a correlation matrix's diagonal a spread, a ratio and an R-hat.
+        with np.errstate(invalid="ignore"):
+            constant = np.ptp(values, axis=(0, 1)) <= ROUNDING * np.abs(first)
+        values[..., constant] = first[constant]
+        return values
 
     def answer_or_refusal(self, question: str) -> Any:
         """For a file or a report, which records warnings and refusals instead of raising them."""

@@ -49,4 +49,4 @@ class SandwichEstimate(Result):
 
     @property
     def verdict(self) -> str:
-        return adjustment_verdict(self.summary(), len(self.warnings))
+        return adjustment_verdict(self.summary(), len(self.warnings), self.record.correction)

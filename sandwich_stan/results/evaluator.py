@@ -36,11 +36,21 @@ def chain_segments(block: slice, length: int) -> Iterator[tuple[tuple[int, slice
         yield (chain, in_chain), slice(start - block.start, stop - block.start)
 
 
+def filled(array: np.ndarray, index: slice | np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Put a block's values into `array`, or into a copy as floats if it holds integers and they are not."""
+    array = array.astype(np.result_type(array, values), copy=False)
+    array[index] = values
+    return array
+
+
 class Evaluator(Protocol):
     def values(
         self, draws: DrawSet, names: Sequence[str], blocks: Iterable[slice]
     ) -> Iterator[dict[str, np.ndarray]]:
-        """For each of `draw_blocks`' blocks, the variables that are not parameters: name -> (k, *shape)."""
+        """For each of `draw_blocks`' blocks, the variables that are not parameters: name -> (k, *shape).
+
+        An integer variable comes as integers, unless a rejected draw puts NaN in the block.
+        """
 
     def estimate_table(self, estimate: "SandwichEstimate", names: Sequence[str], prob: float) -> pd.DataFrame:
         """An estimate's summary of these variables."""

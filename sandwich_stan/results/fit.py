@@ -103,7 +103,7 @@ class SandwichFit(PosteriorResult):
 
     @property
     def verdict(self) -> str:
-        return adjustment_verdict(self.summary(), len(self.warnings))
+        return adjustment_verdict(self.summary(), len(self.warnings), self.record.correction)
 
     def methods(self) -> str:
         return sandwich_methods(

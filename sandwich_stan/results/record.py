@@ -21,9 +21,13 @@ class Variables:
     parameters: tuple[str, ...]
     transformed: tuple[str, ...] = ()
     generated: tuple[str, ...] = ()
+    integers: tuple[str, ...] = ()
 
     def size(self, name: str) -> int:
         return math.prod(self.shapes[name])
+
+    def dtype(self, name: str) -> np.dtype:
+        return np.dtype(np.int64 if name in self.integers else float)
 
     def select(self, var_names: str | list[str] | tuple[str, ...] | None) -> list[str]:
         """Check the names that the user asked for. None means the parameters."""

@@ -1,5 +1,6 @@
 """What goes into a result's HTML report."""
 
+import dataclasses
 import os
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from sandwich_stan.reporting.files import replacing
 from sandwich_stan.reporting.html import Section, report_html
 from sandwich_stan.reporting.overview import Overview
 from sandwich_stan.results import plots
+from sandwich_stan.results.diagnosis import Diagnosis
 from sandwich_stan.results.draws import DrawsResult
+from sandwich_stan.results.predictions import PredictiveCheck
 
 _MOST_ROWS, _MOST_MODEL_BASED_ROWS = 400, 30
 
@@ -38,7 +41,7 @@ def write_report(result: DrawsResult, path: str | os.PathLike[str]) -> Path:
         overview = result.overview()
         checks = [_check(result, question) for question in _CHECKS if question in result.questions]
         page = report_html(
-            overview,
+            dataclasses.replace(overview, verdict=" ".join([overview.verdict, *_reservations(result)])),
             [_intervals(result, overview), *checks],
             source=record.source,
             provenance={**record.versions, "Seed": str(record.seed)},
@@ -46,6 +49,20 @@ def write_report(result: DrawsResult, path: str | os.PathLike[str]) -> Path:
         )
         partial.write_text(page, encoding="utf-8", errors="backslashreplace")
     return Path(path)
+
+
+def _reservations(result: DrawsResult) -> list[str]:
+    """What the report's checks add to the verdict of the fit alone."""
+    answers = {
+        question: result.answer_or_refusal(question) for question in _CHECKS if question in result.questions
+    }
+    diagnosis, check = answers.get("diagnose"), answers.get("check_predictions")
+    reservations = []
+    if isinstance(diagnosis, Diagnosis) and not diagnosis.near_normal:
+        reservations.append("The posterior is not near the normal that the adjustment assumes: see below.")
+    if isinstance(check, PredictiveCheck) and not check.passed:
+        reservations.append("The model's predictions fail their check, which no adjustment repairs.")
+    return reservations
 
 
 def _intervals(result: DrawsResult, overview: Overview) -> Section:

@@ -15,7 +15,7 @@ import numpy as np
 from sandwich_stan import __version__
 from sandwich_stan.errors import SandwichError, StorageError
 from sandwich_stan.reporting.files import replacing
-from sandwich_stan.results.archive import IDENTITY, Archive
+from sandwich_stan.results.archive import IDENTITY, MISSING_INTEGER, Archive
 from sandwich_stan.results.base import DEFAULT_PROB
 from sandwich_stan.results.draws import DrawsResult
 from sandwich_stan.results.encoding import Encoder, decode, stored_form
@@ -170,25 +170,27 @@ def _write_computed(
     """Compute and write `variables` (name -> path and lazy DataArray), one block of draws at a time."""
     if not variables:
         return
-    targets = {}
+    targets = {name: _create(file, path, like) for name, (path, like) in variables.items()}
     blocks = draw_blocks(draws.count)
     for block, found in zip(blocks, result.evaluator.values(draws, list(variables), blocks), strict=True):
         for name, values in found.items():
-            if name not in targets:
-                targets[name] = _create(file, *variables[name], values)
+            if targets[name].dtype.kind == "i" and np.isnan(values).any():
+                # Only now, since xarray opens as floats any variable with this attribute.
+                targets[name].attrs["missing_value"] = np.int32(MISSING_INTEGER)
+                values = np.nan_to_num(values, nan=MISSING_INTEGER)
             for key, part in chain_segments(block, draws.shape[1]):
-                targets[name][key] = values[part]
+                targets[name][key] = values[part].astype(targets[name].dtype)
 
 
-def _create(file: h5netcdf.File, path: str, like: Any, sample: np.ndarray) -> Any:
+def _create(file: h5netcdf.File, path: str, like: Any) -> Any:
     shape = like.shape[2:]
     run = int(np.clip(_CHUNK_VALUES // math.prod(shape), 1, min(BLOCK_DRAWS, like.shape[1])))
-    # Counts shrink tenfold. Other values would shrink by a tenth, for several times the time.
-    counts = np.array_equal(sample, sample.round(), equal_nan=True)
-    packing = {"compression": "gzip", "compression_opts": 1, "shuffle": True} if counts else {}
+    # Counts shrink several times over. Real numbers would shrink little, for much time.
+    counts = {"dtype": np.int32, "compression": "gzip", "compression_opts": 1, "shuffle": True}
+    layout = counts if like.dtype.kind == "i" else {"dtype": float}
     group, _, name = path.rpartition("/")
     variable = file[group].create_variable(
-        name, like.dims, float, chunks=(1, run, *shape), fletcher32=True, **packing
+        name, like.dims, chunks=(1, run, *shape), fletcher32=True, **layout
     )
     variable.attrs.update(like.attrs)
     return variable

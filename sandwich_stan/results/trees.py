@@ -59,7 +59,7 @@ def build_tree(result: DrawsResult, draws: DrawSet, coords: Coords = None, dims:
     axes = _axes(record, coords, dims)
     attrs = _attributes(result, draws)
     shapes = {name: computed_shape(record, name) for name in places}
-    lazy = lazy_arrays(result.evaluator, draws, shapes)
+    lazy = lazy_arrays(result.evaluator, draws, shapes, record.variables.integers)
 
     # Copies, so that a change to the tree does not change the result.
     groups: dict[str, dict[str, Any]] = {

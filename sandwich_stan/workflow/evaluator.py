@@ -17,7 +17,7 @@ from sandwich_stan.errors import EstimationError, OptionError, SandwichWarning, 
 from sandwich_stan.reporting.labels import as_columns, element_labels
 from sandwich_stan.reporting.verdicts import listing
 from sandwich_stan.results.base import DEFAULT_PROB, Result, tail_probabilities
-from sandwich_stan.results.draws import quotient
+from sandwich_stan.results.draws import ROUNDING, quotient
 from sandwich_stan.results.estimate import SandwichEstimate
 from sandwich_stan.results.evaluator import BLOCK_DRAWS, LOG_LIKELIHOOD, draw_blocks
 from sandwich_stan.results.record import DrawSet, Kind, Record, Route, Variables
@@ -113,6 +113,7 @@ def common_fields(
         parameters=tuple(model.parameters),
         transformed=tuple(model.transformed),
         generated=tuple(model.generated),
+        integers=tuple(name for name in model.generated if name in model.job.plan.integers),
     )
     record = Record(
         program=model.job.name,
@@ -210,13 +211,15 @@ def _delta_method(
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """These variables' summary, and a square root (p, d) of their sandwich covariance."""
 
-    def evaluate(points: np.ndarray, seed: int = 0) -> np.ndarray:
-        found = model.generate(points, names, seed)
-        return as_columns([found[name] for name in names], leading=1)
+    def evaluate(points: np.ndarray) -> np.ndarray:
+        found = model.generate(points, names, 0)
+        return as_columns([found[name] for name in names], leading=1).astype(float)
 
     def slopes(root: np.ndarray) -> np.ndarray:
         steps = _DELTA_STEP * root.T
-        return (evaluate(point + steps) - evaluate(point - steps)).T / (2 * _DELTA_STEP)
+        above, below = evaluate(point + steps), evaluate(point - steps)
+        constant = (np.abs(above - below) <= ROUNDING * np.abs(above)).all(axis=0)
+        return np.where(constant, 0, above - below).T / (2 * _DELTA_STEP)
 
     labels = element_labels(model.shapes, names)
     repeats = evaluate(np.tile(point, (BLOCK_DRAWS if set(names) & set(model.generated) else 1, 1)))

@@ -21,6 +21,7 @@ model {
 generated quantities {
   real variance = square(sigma);
   matrix[3, 2] draw = B';
+  int below = B[2, 3] < 60;
   real noise = std_normal_rng();
   array[N] real y_rep = normal_rng(mu, sigma);
   vector[N] log_lik;

@@ -20,9 +20,14 @@ def test_a_gap_that_could_be_chance_is_worded_with_care():
 
 
 def test_warnings_withdraw_the_reassurance():
-    assert "No check casts doubt" in adjustment_verdict(table(a=2.0), 0)
+    assert "use the adjusted intervals" in adjustment_verdict(table(a=2.0), 0)
     doubted = adjustment_verdict(table(a=2.0), 2)
-    assert "the 2 warnings" in doubted and "No check casts doubt" not in doubted
+    assert "the 2 warnings" in doubted and "use the adjusted intervals" not in doubted
+
+
+def test_the_textbook_recipe_gets_no_reassurance():
+    verdict = adjustment_verdict(table(a=2.0), 0, "none")
+    assert 'correction="none" can leave' in verdict and "use the adjusted intervals" not in verdict
 
 
 def test_model_based_parameters_do_not_count():

@@ -7,6 +7,7 @@ import arviz_stats
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import sandwich_stan as ss
 from sandwich_stan.errors import OptionError
@@ -69,10 +70,34 @@ def test_bad_options_are_refused(fit, options, message):
         fit.summary(**options)
 
 
-def test_draws_that_generated_quantities_reject_are_reported(fit, refit):
-    limit = np.median(fit.stan_variable("variance"))
-    with pytest.warns(ss.SandwichWarning, match="variance: NaN at 130 of the adjusted draws"):
-        assert np.isnan(refit(largest_variance=limit).stan_variable("variance")).sum() == 130
+def test_rejected_draws_are_nan_with_a_warning_even_among_integers(fit, refit, tmp_path):
+    variance = fit.stan_variable("variance")
+    limit = np.sort(variance)[-4:-2].mean()
+    rejecting, expected = (
+        refit(largest_variance=limit),
+        np.where(variance > limit, np.nan, fit.stan_variable("below")),
+    )
+    assert fit.stan_variable("below").dtype == fit.to_arviz().posterior["below"].values.dtype == np.int64
+    with pytest.warns(ss.SandwichWarning, match="below: NaN at 3 of the adjusted draws"):
+        np.testing.assert_array_equal(rejecting.stan_variable("below"), expected)
+    with pytest.warns(ss.SandwichWarning, match="NaN at"):
+        np.testing.assert_array_equal(rejecting.to_arviz().posterior["below"].values.ravel(), expected)
+    with pytest.warns(ss.SandwichWarning, match="NaN at"):
+        loaded = ss.load(rejecting.save(tmp_path / "fit.nc"))
+    np.testing.assert_array_equal(loaded.stan_variable("below"), expected)
+    np.testing.assert_array_equal(loaded.stan_variable("mu"), fit.stan_variable("mu"))
+    with xr.open_datatree(tmp_path / "fit.nc") as tree:
+        np.testing.assert_array_equal(tree.posterior["below"].values.ravel(), expected)
+
+
+def test_a_constant_with_rounding_error_has_no_ratio(fit):
+    ones = np.nextafter(1, np.random.default_rng(0).normal(1, size=(2, 130)))
+    sets = {
+        field: dataclasses.replace(draws, parameters=draws.parameters | {"sigma": ones})
+        for field, draws in {"draws": fit.draws, "posterior": fit.posterior}.items()
+    }
+    row = dataclasses.replace(fit, **sets).summary().loc["sigma"]
+    assert row["sd_adjusted"] == 0 and row[["ratio", "ess_bulk", "r_hat"]].isna().all()
 
 
 def test_a_result_cannot_be_changed_through_what_it_returns(fit):

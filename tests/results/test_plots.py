@@ -1,5 +1,6 @@
 import io
 
+import arviz_plots
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,6 +89,7 @@ def test_predictions_of_counts_are_shown_as_shares():
     counts = ss.sample(
         "poisson_regression", {"X": np.ones((300, 1)), "y": y}, chains=1, seed=1, show_progress=False
     )
+    arviz_plots.plot_ppc_rootogram(counts.to_arviz(), var_names="y", backend="matplotlib")
     *replicates, observed = ss.plot_predictions(counts).axes[0].lines
     assert tuple(observed.get_xydata()[0]) == (0, np.mean(y == 0))
     assert np.mean([line.get_ydata()[0] for line in replicates]) == pytest.approx(

@@ -72,6 +72,13 @@ def test_a_check_that_is_refused_is_explained_in_the_report_and_in_a_saved_file(
     assert "This check could not be made. Add y_rep." in Page(loaded.report(tmp_path / "report.html")).text
 
 
+def test_a_failed_check_is_in_the_leading_verdict(fit, tmp_path, monkeypatch):
+    skewed = dataclasses.replace(fit.diagnose(), near_normal=False)
+    monkeypatch.setitem(fit._answers, "diagnose", skewed)
+    text = Page(fit.report(tmp_path / "report.html")).text
+    assert f"{fit.verdict} The posterior is not near the normal" in text
+
+
 def test_methods_paragraph_follows_the_route(fit, multilevel):
     assert "2 chains of 130 draws" in fit.methods() and "50 clusters by clinic" in fit.methods()
     assert "Fisher's identity" in multilevel.methods() and "model-based" in multilevel.methods()

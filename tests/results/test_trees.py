@@ -25,7 +25,7 @@ class Counting:
 def test_adjusted_tree_has_nothing_for_loo(fit, data):
     tree = fit.to_arviz()
     assert set(tree.children) == {"posterior", "posterior_predictive", "observed_data"}
-    assert set(tree.posterior.data_vars) == {"B", "sigma", "mu", "variance", "draw__", "noise"}
+    assert set(tree.posterior.data_vars) == {"B", "sigma", "mu", "variance", "draw__", "below", "noise"}
     np.testing.assert_array_equal(tree.observed_data["y"], data["y"])
     for name in ("y_rep", "y"):
         replicates = tree.posterior_predictive[name]
@@ -55,7 +55,7 @@ def test_nothing_is_computed_until_it_is_read_and_nothing_twice(fit):
     assert counting.calls == [(["mu"], 1)]
     tree.posterior.to_dataset().compute()
     tree.posterior["mu"].isel(mu_dim_0=3).load()
-    assert counting.calls[1:] == [(["mu"], 5), (["variance", "draw", "noise"], 6)]
+    assert counting.calls[1:] == [(["mu"], 5), (["variance", "draw", "below", "noise"], 6)]
 
 
 @pytest.mark.parametrize("most_kept", [0, 10**9])
