@@ -145,12 +145,12 @@ sampler = _together(
     click.option(
         "--inits", metavar="FILE|RADIUS", callback=_converted(number_or_text), help="Initial values."
     ),
-    click.option("--metric", type=click.Choice(["diag_e", "dense_e", "unit_e"]), help="NUTS's metric."),
+    click.option("--metric", metavar="diag_e|dense_e|unit_e", help="NUTS's metric."),
     click.option("--step-size", type=float, help="The initial step size."),
     click.option("--adapt-delta", type=float, help="The acceptance rate that warmup aims at."),
     click.option("--max-treedepth", type=int, help="The deepest tree that NUTS may build."),
     click.option("--timeout", type=float, help="Seconds after which a chain is stopped."),
-    click.option("--show-progress/--no-show-progress", default=None, help="[default: only on a terminal]"),
+    click.option("--show-progress/--no-show-progress", default=None, help="[default: only for long work]"),
 )
 
 table_format = click.option(

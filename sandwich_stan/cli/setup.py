@@ -52,13 +52,12 @@ def demo(write_data: Path | None, **given: Any) -> None:
         say(f"Wrote {write_data}")
     fit = ss.sample("poisson_regression", data, seed=1)
     legend = ", ".join(f"{k} {name}" for k, name in enumerate(data["X"], start=1))
-    ratios = fit.estimate.summary()["ratio"]
-    click.echo(click.wrap_text(f"Visits to a doctor, by {bundled.DOCTOR_VISITS_CREDIT}", 100))
+    ratios = ss.optimize("poisson_regression", data, correction="none", seed=1).summary()["ratio"]
+    click.echo(click.wrap_text(f"Counts of visits to a doctor: {bundled.DOCTOR_VISITS_CREDIT}", 100))
     click.echo(click.wrap_text(f"The elements of beta: {legend}.", 100) + "\n")
     Output(**given).deliver(fit)
-    click.echo(
-        f"\nSandwich standard errors are {ratios.min():.1f} to {ratios.max():.1f} times the ordinary ones."
-    )
+    span = f"{ratios.min():.1f} to {ratios.max():.1f}"
+    click.echo(f"\nAt the MLE, the textbook sandwich standard errors are {span} times the ordinary ones.")
 
 
 COMMANDS = [install, doctor, demo]
