@@ -78,7 +78,12 @@ def censored_rows(
             continue
         if densities.family(call) not in families or flow.parameters(call.arguments[0]):
             continue
-        if not flow.parameters(call) or any(flow.reads(item, names) for item in (term, *around[-1:])):
+        context = [
+            item.condition if isinstance(item, s.If) else item
+            for item in around
+            if not isinstance(item, s.Block)
+        ]
+        if not flow.parameters(call) or any(flow.reads(item, names) for item in (term, *context)):
             continue
         loops = [
             loop.over.last for loop in around if isinstance(loop, s.For) and isinstance(loop.over, s.Span)

@@ -29,6 +29,7 @@ class Summand:
     reason: str
     conditional: bool  # The data may switch it off.
     constant: bool
+    multipliers: tuple[str, ...]  # The data containers that multiply it.
     replicable: bool
     ties_parameters: bool
     switch: int | None  # Its position among the terms that a pointwise variable may stand for.
@@ -44,7 +45,6 @@ class Plan:
     outcomes: tuple[Outcome, ...]  # The variables whose elements have slots.
     observed: tuple[str, ...]  # The outcomes of the model block.
     variable: str | None  # The pointwise variable that gives the rows, where the model block does not.
-    multipliers: tuple[str, ...]
     blocks: Mapping[str, str]  # The block of each variable that Stan writes.
     array_ranks: Mapping[str, int]  # How many of a parameter's dimensions are an array's.
     integers: frozenset[str]
@@ -148,6 +148,7 @@ def make_plan(
             reason=verdict.reason,
             conditional=any(isinstance(outer, s.If | s.For | s.While) for outer in analysis.around[term]),
             constant=not any(map(flow.parameters, s.find(term, s.Name))),
+            multipliers=tuple(traits.multipliers(flow, analysis.outcomes, term, analysis.around[term])),
             replicable=term in pointwise.replicable,
             ties_parameters=term in tying,
             switch=pointwise.switches.index(term) if term in pointwise.switches else None,
@@ -165,7 +166,6 @@ def make_plan(
         outcomes=tuple(pointwise.outcomes.values()),
         observed=tuple(analysis.outcomes),
         variable=variable,
-        multipliers=pointwise.multipliers,
         blocks={name: block for name, block in scope.block.items() if not flow.is_fixed(name)},
         array_ranks={item.name: len(item.sized.array) for item in parameters},
         integers=frozenset(name for name in scope.block if scope.declared[name].base == "int"),

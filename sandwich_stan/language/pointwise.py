@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sandwich_stan.errors import OptionError, ProgramError
-from sandwich_stan.language import blocks, densities, traits
+from sandwich_stan.language import blocks, densities
 from sandwich_stan.language import syntax as s
 from sandwich_stan.language.analysis import Analysis
 from sandwich_stan.language.elements import Elements
@@ -19,19 +19,11 @@ class Pointwise:
     data: s.Body  # The transformed data block, with its shadows.
     body: s.Body
     elements: dict[s.Term, Elements]  # The terms of `body` that are likelihood.
-    multipliers: tuple[str, ...]
     replicable: tuple[s.Term, ...] = ()
     # With a named variable: the model block's terms that may be likelihood. Data switch each on or off.
     switches: tuple[s.Term, ...] = ()
     optional: tuple[s.Term, ...] = ()  # Those of them that the variable may leave to the prior.
     is_loss: bool = False
-
-
-def _multipliers(analysis: Analysis, terms: list[s.Term]) -> list[str]:
-    flow, outcomes = analysis.flow, analysis.outcomes
-    return [
-        name for term in terms for name in traits.multipliers(flow, outcomes, term, analysis.around[term])
-    ]
 
 
 def _can_replicate(analysis: Analysis, term: s.Term, elements: Elements) -> bool:
@@ -70,7 +62,6 @@ def from_model_block(analysis: Analysis) -> Pointwise:
         analysis.traced_data,
         analysis.traced_model,
         elements,
-        tuple(dict.fromkeys(_multipliers(analysis, list(elements)))),
         tuple(term for term, parts in elements.items() if _can_replicate(analysis, term, parts)),
     )
 
@@ -118,7 +109,6 @@ def from_variable(analysis: Analysis, name: str) -> Pointwise:
         analysis.data,
         body,
         {term: Elements(scope, term, Shadow(s.Name(shadow_name(name)), rank), rank)},
-        tuple(dict.fromkeys(_multipliers(analysis, switches))),
         switches=tuple(switches),
         optional=tuple(filter(is_optional, switches)),
         is_loss=name != "log_lik" and not flow.probabilities(term),

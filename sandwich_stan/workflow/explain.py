@@ -58,14 +58,15 @@ def explain(
         program, data, likelihood=likelihood, include_paths=include_paths, user_header=user_header, seed=0
     )
     with job.open() as model:
-        roles, unit, refusal = dict.fromkeys(model.parameters, "global"), "", None
+        roles, unit, refusal = dict.fromkeys(model.owners, "global"), "", None
         try:
             analysis = begin(model, chosen)
         except SandwichError as problem:
             roles, refusal = {}, str(problem)
         else:
             unit = analysis.design.description
-            roles |= analysis.structure.roles if analysis.structure else {}
+            if analysis.structure is not None:
+                roles = {name: analysis.structure.roles[name] for name in roles}
         return Explanation(
             job.name,
             tuple(model.statements(likelihood=False)),

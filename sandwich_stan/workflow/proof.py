@@ -51,9 +51,10 @@ def prove(model: "Model") -> Layout:
         )
     ends = np.cumsum([audit.variables[name].shape[0] for name in names])
     touched, executed, shapes = np.split(found.astype(np.int64), ends[:-1])
+    running = [summand for summand, count in zip(plan.summands, executed, strict=False) if count]
     try:
-        plan.refuse_unsplit(summand for summand, count in zip(plan.summands, executed, strict=False) if count)
-        rows = arrange(plan, touched, shapes.tolist(), job.values)
+        plan.refuse_unsplit(running)
+        rows = arrange(plan, running, touched, shapes.tolist(), job.values)
     except ProgramError:
         if has_log_lik:
             raise NeedsLogLik from None

@@ -8,7 +8,7 @@ import numpy as np
 
 from sandwich_stan.errors import OptionError, ProgramError
 from sandwich_stan.language.outcomes import Outcome
-from sandwich_stan.language.plan import JOINT_REMEDY, Plan
+from sandwich_stan.language.plan import JOINT_REMEDY, Plan, Summand
 
 FEWEST_ROWS_OF_AN_AXIS = 10  # A shorter first index of an outcome is taken for its columns.
 MOST_STARTING_VALUES = 4  # An outcome this small may be the start of a series that another one continues.
@@ -123,7 +123,13 @@ class _Marked:
         return longest if counts[0] < FEWEST_ROWS_OF_AN_AXIS or by_others else 0
 
 
-def arrange(plan: Plan, touched: np.ndarray, shapes: Sequence[int], values: Mapping[str, Any]) -> Rows:
+def arrange(
+    plan: Plan,
+    running: Sequence[Summand],
+    touched: np.ndarray,
+    shapes: Sequence[int],
+    values: Mapping[str, Any],
+) -> Rows:
     """`touched` has the number of a summand for each slot with a term, and `shapes` the outcomes' sizes."""
     if touched[0]:
         summand = plan.summands[touched[0] - 1]
@@ -160,7 +166,13 @@ def arrange(plan: Plan, touched: np.ndarray, shapes: Sequence[int], values: Mapp
         label + (f", by its index {axis + 1}" if main.outcome.rank > 1 else ""),
         row_of_position[place],
         tuple(each.outcome.name for each in marked),
-        {name: values[name] for name in plan.multipliers if name in values},
+        {
+            name: values[name]
+            for item in running
+            if item.role != "prior"
+            for name in item.multipliers
+            if name in values
+        },
         unlabelled,
     )
 
