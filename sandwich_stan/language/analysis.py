@@ -3,14 +3,14 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from itertools import takewhile
 
 from sandwich_stan.errors import OptionError, ProgramError
 from sandwich_stan.language import blocks, summands
 from sandwich_stan.language import syntax as s
 from sandwich_stan.language.classify import PRIOR, Classifier, Verdict
 from sandwich_stan.language.elements import Elements, with_rows
-from sandwich_stan.language.flow import Flow, in_loop
+from sandwich_stan.language.flow import Flow
+from sandwich_stan.language.joint import pairs_rows, spans_rows
 from sandwich_stan.language.outcomes import Outcome, censored_rows, find_outcomes, is_prior_density
 from sandwich_stan.language.parser import Program
 from sandwich_stan.language.scope import Scope
@@ -186,8 +186,10 @@ class Analysis:
         def place(term: s.Term, steering: Shadow | None) -> s.Body:
             if self.verdicts[term].role == "likelihood":
                 self.elements[term] = with_rows(self.tracer, term, self.verdicts[term], steering)
-                if self._is_joint(term, self.elements[term]):
+                if spans_rows(self.tracer, term, self.elements[term].slots, self.kept + self.model):
                     self.verdicts[term] = Verdict("joint", "is one term for many rows")
+                elif pairs_rows(self.tracer, term, self.around[term]):
+                    self.verdicts[term] = Verdict("joint", "pairs each row with many others")
             return (term,)
 
         self.traced_data = self.tracer.annotate(self.data)
@@ -210,18 +212,6 @@ class Analysis:
         if is_plain_prior(term) and not all(map(is_plain_prior, beside)):
             return PRIOR
         return classifier.place(term, around)
-
-    def _is_joint(self, term: s.Term, elements: Elements) -> bool:
-        if elements.slots.pooled:
-            return True
-        if elements.slots.rank or in_loop(self.around[term]):
-            return False
-        # One term, outside any loop, that reads the end of a loop over the rows: a forward algorithm, say.
-        starts = {node.base for node in s.find(term, s.Index) if not s.names_in(node.indices)}
-        earlier = takewhile(lambda pair: pair[0] is not term, s.nested(self.kept + self.model))
-        carried = {name for item, around in earlier if in_loop(around) for name in s.written(item)}
-        carried &= self.tracer.traced
-        return any(node.name in carried and node not in starts for node in s.find(term, s.Name))
 
 
 def _own_calls(statement: s.Statement) -> list[s.Call]:

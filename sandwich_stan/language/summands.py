@@ -173,10 +173,12 @@ def _as_used(terms: s.Body, use: s.Term, around: s.Body) -> s.Body:
 
 
 def _hides_rows(flow: Flow, call: s.Call, looped: bool) -> bool:
-    """Whether a call adds terms of its own to the target, or sums over rows of the data."""
-    if call.function.endswith("_lp"):
-        return True
+    """Whether a call adds terms of its own to the target, sums over rows, or may weight them."""
     scope, arguments = flow.scope, call.arguments
+    products = (node for node in s.find(scope.overload(call) or (), s.Binary) if node.operator == "*")
+    weights_a_density = any(densities.is_probability(side) for node in products for side in s.children(node))
+    if call.function.endswith("_lp") or (weights_a_density and flow.containers(call)):
+        return True
     if densities.is_probability(call) and (flow.parameters(arguments[0]) or flow.containers(arguments[0])):
         arguments = arguments[:1]  # The variate says whether this is one row, many rows or a prior.
 

@@ -37,16 +37,17 @@ class Rows:
         return np.prod(aligned, axis=0, dtype=float) if aligned else None
 
     def select(self, values: Any, option: str) -> Any:
-        """One value for each row, from one for each row or for each element of the outcome."""
+        """One value for each row, from one for each element of the outcome."""
         if self.unlabelled:
             raise OptionError(
                 f"{option} cannot be lined up with the rows, since {self.unlabelled}. Add a log_lik with one "
                 "element for each label, in the labels' order, and give likelihood='log_lik'."
             )
-        if len(values) == self.count:
-            return values
         if len(values) == self.length:
             return values.take(self.positions)
+        # An index array may model its rows in any order, so only a slice can take labels of its own length.
+        if len(values) == self.count == np.ptp(self.positions) + 1:
+            return values
         raise OptionError(
             f"{option} has {len(values):,} values, but the likelihood has {self.length:,} rows "
             f"({self.outcome}). Give one value a row."

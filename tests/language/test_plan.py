@@ -87,11 +87,20 @@ def test_a_doubt_is_refused_by_line_until_likelihood_settles_it(plan_of, stateme
         "y - beta[1] * tcrossprod(X) * y ~ normal(0, sigma);",
         "real a = 0; for (t in 1:N) a = log_sum_exp(a, normal_lpdf(y[t] | 0, sigma)); target += a;",
         "s ~ normal(beta[1], sigma);",
+        "y[first] - y[second] ~ normal(beta[1], sigma);",
     ],
 )
 def test_one_joint_term_is_refused(plan_of, statements):
     with pytest.raises(ProgramError, match="does not split into rows:\n  line 6"):
         plan_of(statements)
+
+
+def test_pairs_of_rows_are_joint_but_lags_are_not(plan_of):
+    plan = plan_of(
+        "for (i in 1:N) for (j in 1:i - 1) y[i] - y[j] ~ normal(beta[1], sigma);",
+        "for (t in 4:N) for (k in 1:3) y[t] - beta[k] * y[t - k] ~ normal(0, sigma);",
+    )
+    assert [summand.role for summand in plan.summands] == ["joint", "likelihood"]
 
 
 def test_a_residual_finds_the_outcome_and_not_the_covariates(plan_of):
@@ -128,6 +137,12 @@ def test_a_log_lik_that_needs_random_numbers_is_refused(plan_of):
     generated = "} generated quantities { real e = normal_rng(0, 1); vector[N] log_lik = y * e;"
     with pytest.raises(ProgramError, match=r"random numbers \(line 7\)"):
         plan_of(LIKELIHOOD, generated, likelihood="log_lik")
+
+
+def test_a_multiplier_inside_a_function_is_seen(plan_of):
+    function = "functions { real f_lpdf(real y, real s, int k) { return k * normal_lpdf(y | 0, s); } }"
+    plan = plan_of("for (n in 1:N) y[n] ~ f(sigma, g[n]);", opening=function + OPENING)
+    assert [summand.multipliers for summand in plan.summands] == [("g",)]
 
 
 def test_repeats_in_a_loop_count_as_a_multiplier(plan_of):
