@@ -100,7 +100,7 @@ def _cell(column: Hashable, cell: Any, spread: float, largest: float) -> str:
     if column in _ON_SCALE and 0 < spread < math.inf:
         decimals = 1 - math.floor(math.log10(spread)) + (column in _SPREADS)
         if -5 <= decimals <= 7:
-            return f"{value:.{max(decimals, 0)}f}"
+            return f"{value:z.{max(decimals, 0)}f}"
         magnitude = math.floor(math.log10(max(abs(value), spread)))
         return f"{value:.{min(decimals + magnitude, 15)}e}"
     decimals = max(2 - math.floor(math.log10(largest or 1)), 1)

@@ -64,6 +64,7 @@ class Record:
     versions: dict[str, str]
     notes: tuple[str, ...] = ()  # Further assumptions, a sentence each.
     route: Route = "regular"
+    is_loss: bool = False  # The terms are minus a loss, not log densities.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -33,10 +33,11 @@ class Place:
 def computed_places(record: Record, draws: DrawSet) -> dict[str, list[Place]]:
     """The places of all that an evaluator computes for a tree, by the evaluator's name for it."""
     variables = record.variables
+    # These only serve the fit. LOO is valid on the plain posterior alone, where the derived terms serve it.
+    working = {"log_lik", record.score_source, *(f"score_{name}" for name in variables.parameters)}
     places = {}
     for name in (*variables.transformed, *variables.generated):
-        # LOO is valid only on the plain posterior, and there the derived terms serve it.
-        if name in ("log_lik", record.score_source) or not variables.size(name):
+        if name in working or not variables.size(name):
             continue
         outcome = _replicated_outcome(record, name)
         group = "posterior" if outcome is None and name != "y_rep" else "posterior_predictive"
@@ -44,7 +45,7 @@ def computed_places(record: Record, draws: DrawSet) -> dict[str, list[Place]]:
         if outcome is not None:
             # ArviZ pairs replicates with observations by name.
             places[name].append(Place(group, outcome))
-    if draws.kind == "posterior":
+    if draws.kind == "posterior" and not record.is_loss:
         places[LOG_LIKELIHOOD] = [Place("log_likelihood", _row_outcome(record) or "log_lik")]
     return places
 

@@ -133,6 +133,7 @@ def common_fields(
         versions=_versions(),
         notes=tuple(notes),
         route=route,
+        is_loss=model.job.plan.is_loss,
     )
     return {
         "record": record,

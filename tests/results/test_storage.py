@@ -122,6 +122,26 @@ def test_a_save_that_fails_midway_leaves_the_old_file_whole(tempered, saved, mon
     assert list(saved.parent.iterdir()) == [saved]
 
 
+def test_a_full_disk_gives_an_error_and_no_crash(saved):
+    before = saved.read_bytes()
+    script = """
+import os, resource, sys
+import sandwich_stan as ss
+
+loaded, size = ss.load(sys.argv[1]), os.path.getsize(sys.argv[1])
+for room in (size * 98 // 100, size // 2, 50_000, 3000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    try:
+        loaded.save(sys.argv[1])
+    except ss.SandwichError as error:
+        print(error)
+"""
+    run = subprocess.run([sys.executable, "-B", "-c", script, saved], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
+    assert run.stdout.count("could not be written (File too large)") == 4
+    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
 def test_a_path_that_cannot_be_written_is_refused(fit, tmp_path):
     with pytest.raises(StorageError, match="folder exists"):
         fit.save(tmp_path / "absent" / "fit.nc")

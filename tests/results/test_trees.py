@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 from scipy import stats
 
+import sandwich_stan as ss
 from sandwich_stan.errors import OptionError
 from sandwich_stan.results import lazy
 
@@ -42,6 +43,12 @@ def test_only_the_plain_posterior_has_a_log_likelihood(fit, data, tempered, boot
     assert tree.sample_stats["diverging"].dtype == bool and "lp" in tree.sample_stats
     assert set(tempered.to_arviz().children) == {*fit.to_arviz().children, "sample_stats"}
     assert set(bootstrapped.to_arviz().children) == set(fit.to_arviz().children)
+
+
+def test_a_loss_is_not_offered_as_a_log_likelihood(data):
+    options = {"likelihood": "loss", "chains": 2, "seed": 1, "show_progress": False}
+    tree = ss.sample("huber_regression", {"X": data["X"], "y": data["y"]}, **options).to_arviz(adjusted=False)
+    assert "log_likelihood" not in tree.children and "loss" not in tree.posterior
 
 
 def test_nothing_is_computed_until_it_is_read_and_nothing_twice(fit):
