@@ -74,6 +74,25 @@ def inflated_scores(layer: Layer, rows: Array, screen: Array, bends: Bends, powe
     return UnitScores(layer, layer.scaled(scores), leverage, tuple(kept))
 
 
+def without_overshoot(units: UnitScores, left_out: Callable[[int, Array], Array]) -> UnitScores:
+    """Shorten the inflated scores that go past where the estimate would really be without their unit.
+
+    The inflation is one Newton step. At high leverage that can be many times too long, above all for a scale.
+    `left_out` gives the objective without a unit, at whitened moves (m, k).
+    """
+    layer, scores = units.layer, units.scores
+    if layer.strata is not None or units.leverage is None:
+        return units
+    shares = np.linspace(1, 1 - thresholds.MOST_LEVERAGE, 19)
+    for unit, _ in units.hessians:
+        if units.leverage[unit] > thresholds.CHECKED_LEVERAGE:
+            step = scores[unit] / (1.0 if layer.copies is None else np.sqrt(layer.copies[unit]))
+            scores[unit] *= shares[
+                np.nan_to_num(left_out(unit, -np.outer(shares, step)), nan=-np.inf).argmax()
+            ]
+    return units
+
+
 def _hessians(layer: Layer, units: np.ndarray, size: int, bends: Bends) -> Array:
     """The bend along e_i + e_j is H_ii + 2 H_ij + H_jj, so k (k + 1) / 2 bends give every entry."""
     first, second = np.triu_indices(size)

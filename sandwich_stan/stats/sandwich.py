@@ -15,10 +15,11 @@ from sandwich_stan.stats import kinks, thresholds
 from sandwich_stan.stats.derivatives import STEP, dual_of
 from sandwich_stan.stats.design import Design
 from sandwich_stan.stats.fixed_effects import Split, shares_of, split_directions
-from sandwich_stan.stats.leverage import Bends, UnitScores, inflated_scores, plain_scores
-from sandwich_stan.stats.likelihood import Array, Mask
+from sandwich_stan.stats.leverage import Bends, UnitScores, inflated_scores, plain_scores, without_overshoot
+from sandwich_stan.stats.likelihood import Array, Mask, values_of
 from sandwich_stan.stats.scores import RowTerms, Scores, bends, differentiate, multiply_in_place
 from sandwich_stan.stats.transform import floored, matrix_root
+from sandwich_stan.stats.units import Layer
 
 CORRECTIONS = ("auto", "none", "units", "leverage", "jackknife")
 
@@ -62,10 +63,20 @@ class Site:
     basis: Array
     prior: Array
     kinked: bool = False
+    has_prior: bool = False
 
     def scores(self, basis: Array, offset: Array | None = None) -> Scores:
         point = self.point if offset is None else self.point + self.basis @ offset
         return differentiate(self.terms, point, basis, kinks.SCORE_STEP if self.kinked else STEP)
+
+    def left_out(self, basis: Array, layer: Layer, unit: int, moves: Array) -> Array:
+        """The objective without one unit, at moves (m, k) along `basis`."""
+        terms, points = self.terms, self.point + moves @ basis.T
+        weights = np.ones(terms.design.rows)
+        weights[layer.part(np.array([unit]))[0]] -= 1 if layer.copies is None else 1 / layer.copies[unit]
+        return values_of(
+            terms.model, prior=self.has_prior, weights=terms.design.weighted(weights), power=terms.power
+        )(points)
 
     def split(self, scores: Scores) -> Split:
         return split_directions(
@@ -124,6 +135,10 @@ def whiten(site: Site, correction: str, *, scale_free: bool = False, scores: Arr
             inflated_scores(layer, shared.rows, screen, second, power)
             for layer, screen in zip(design.layers, screens, strict=True)
         )
+        if correction == "auto" and not site.kinked:
+            units = tuple(
+                without_overshoot(unit, partial(site.left_out, basis, unit.layer)) for unit in units
+            )
     variance = np.sum([_factor(unit, correction) * unit.variance for unit in units], axis=0)
     floor = 0.0
     if correction == "auto":

@@ -19,7 +19,7 @@ def site_of_mode(terms: RowTerms, mode: Optimum) -> Site:
     """The prior's share is what the likelihood leaves of the posterior's curvature."""
     basis = _canonical(mode.basis)
     likelihood = whitened_curvature(terms.gradients(prior=False), mode.point, basis)
-    return Site(terms, mode.point, basis, floored(np.eye(len(basis)) - likelihood))
+    return Site(terms, mode.point, basis, floored(np.eye(len(basis)) - likelihood), has_prior=True)
 
 
 def site_by_cloud(
@@ -27,7 +27,7 @@ def site_by_cloud(
 ) -> Site:
     """Improve a guess at the curvature, by averaging over a cloud as wide as the sandwich it gives."""
     likelihood, posterior = terms.gradients(prior=False), terms.gradients(prior=True)
-    site = Site(terms, point, basis, np.zeros_like(basis), kinked)
+    site = Site(terms, point, basis, np.zeros_like(basis), kinked, prior)
     for _ in range(passes):
         variance = whiten(site, "none").full_variance + site.prior
         # Few units leave some direction's variance near zero by chance, and a flat cloud sees no kinks.
@@ -41,7 +41,7 @@ def site_by_cloud(
             inner = whitening(curvature + extra)
         except np.linalg.LinAlgError:
             break
-        site = Site(terms, point, spread @ inner, inner.T @ extra @ inner, kinked)
+        site = Site(terms, point, spread @ inner, inner.T @ extra @ inner, kinked, prior)
     return site
 
 

@@ -4,6 +4,8 @@
 
 # Leverage is clipped here, so that no score grows more than tenfold. Reaching it is a doubt.
 MOST_LEVERAGE = 0.9
+# Above this leverage, the default checks an inflated score against the likelihood without its unit.
+CHECKED_LEVERAGE = 0.5
 # A unit whose whitened Hessian has a larger positive diagonal sum gets that Hessian in full.
 SCREEN = 0.02
 # The whitened score variance is floored at these multiples of the largest leverage and of the prior's largest

@@ -328,3 +328,12 @@ def test_leverage_over_windows_of_periods(regression):
     np.testing.assert_allclose(
         regression("squared", x, y).estimate("jackknife", lags=11).covariance, expected, rtol=2e-3
     )
+
+
+def test_one_large_residual_does_not_blow_up_a_scale(regression):
+    y = np.random.default_rng(14).normal(size=30)
+    y[0] = 9
+    moves = np.log([np.delete(y, row).std() / y.std() for row in range(30)])
+    model = regression("normal", np.ones((30, 1)), y)
+    assert errors(model.estimate("jackknife"))[1] > 1.8 * np.linalg.norm(moves)
+    assert errors(model.estimate())[1] == pytest.approx(np.linalg.norm(moves), rel=0.15)
