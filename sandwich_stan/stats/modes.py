@@ -47,21 +47,25 @@ def find_modes(
     """The known interior modes and those reached from `starts`, heaviest first.
 
     Modes of negligible mass are left out, unless `minor`.
-    A climb ends as soon as it is in a known mode's bowl, so a start that finds nothing new is cheap.
+    A climb ends as soon as it is in a known mode's bowl, or levels off far below the best one, so a start
+    that finds nothing new is cheap.
     """
-    modes = list(known)
+    modes, basis = list(known), known[0].basis
     roots = [dual_of(mode.basis) for mode in modes]
 
     def in_known_bowl(point: Point) -> bool:
         return any(_in_bowl(point, mode, root) for mode, root in zip(modes, roots, strict=True))
 
+    def far_below(point: Point) -> bool:
+        return not minor and point.value < max(m.value for m in modes) - 3 * NEGLIGIBLE_LOG_MASS - len(basis)
+
+    def is_decided(point: Point) -> bool:
+        levelled = np.linalg.norm(point.gradient @ basis) < 2
+        return in_known_bowl(point) or bool(levelled and far_below(point))
+
     for start in starts:
-        basis = modes[0].basis
-        end = climb(objective, start, basis, tolerance=0.05, steps=30 + 2 * len(basis), stop=in_known_bowl)
-        if not end.finite or in_known_bowl(end):
-            continue
-        # A climb that is still far below the best mode is wandering on a plateau or a minor peak.
-        if not minor and end.value < max(mode.value for mode in modes) - 3 * NEGLIGIBLE_LOG_MASS - len(basis):
+        end = climb(objective, start, basis, tolerance=0.05, steps=30 + 2 * len(basis), stop=is_decided)
+        if not end.finite or in_known_bowl(end) or far_below(end):
             continue
         found = maximize(objective, end.position)
         if found.interior and all(distances(found.point[None], mode)[0] > 0.1 for mode in modes):

@@ -7,7 +7,7 @@ from sandwich_stan.stats.convergence import ess_bulk, ess_tail, r_hat
 from sandwich_stan.stats.optimum import Optimum
 
 # Below this departure from normality, the step size that suits a normal posterior needs no tuning.
-NEARLY_NORMAL = 0.08
+NEARLY_NORMAL = 0.2
 # Above this one, a single metric cannot suit the whole posterior.
 FAR_FROM_NORMAL = 0.6
 # Stan factorises a dense metric in every iteration, which past this size costs more than it saves.

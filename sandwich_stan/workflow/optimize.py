@@ -20,6 +20,9 @@ from sandwich_stan.workflow.options import Options, choose_seed
 from sandwich_stan.workflow.progress import stage
 from sandwich_stan.workflow.structure import refuse_optimize
 
+# From Stan's usual starts, in (-2, 2), L-BFGS often overflows a regression with a log link, and gives up.
+_RADIUS = 0.1
+
 
 def optimize(
     program: Any,
@@ -87,7 +90,9 @@ def _open_beside_cmdstan(
         opening = thread.submit(open_model)
         if job.plan.hierarchical or job.plan.scaled:
             opening.result()  # L-BFGS would take all its iterations over a program that is then refused.
-        found = runs.optimize(build, values, jacobian=False, seed=job.seed, inits=inits)
+        found = runs.optimize(
+            build, values, jacobian=False, seed=job.seed, inits=_RADIUS if inits is None else inits
+        )
         analysis = opening.result()
     if found is None and inits is not None:
         raise OptionError(

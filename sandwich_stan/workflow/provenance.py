@@ -10,6 +10,7 @@ from sandwich_stan.stats.ascent import Objective
 from sandwich_stan.stats.convergence import ess_bulk
 from sandwich_stan.stats.doubts import listed
 from sandwich_stan.workflow.rounding import unconstrain_rounded
+from sandwich_stan.workflow.spheres import has_unit_vectors
 
 if TYPE_CHECKING:
     from sandwich_stan.workflow.model import Model
@@ -28,13 +29,15 @@ def check_provenance(
     model: "Model", objective: Objective, points: np.ndarray, lp: np.ndarray | None, remedy: str
 ) -> tuple[str, ...]:
     """Refuse draws (chain, draw, d) that are not from `objective`'s posterior. Returns any notes."""
+    if has_unit_vectors(model):
+        lp = None  # It has a term in their unconstrained norms, which draws do not keep.
     if lp is not None and _match_log_density(model, objective, points, lp, remedy) < _COARSE:
         return ()
     _match_gradients(model, objective, points, remedy)
     if lp is not None:
         return ()
     return (
-        "The draws have no lp__, so only their location and spread were checked against this program and "
+        "The draws have no lp__ that can be used, so only their location and spread were checked against this program and "
         "data. A small difference in either would pass.",
     )
 

@@ -16,6 +16,7 @@ from sandwich_stan.workflow.optima import posterior_of, search
 from sandwich_stan.workflow.options import random_stream
 from sandwich_stan.workflow.progress import is_watched, stage
 from sandwich_stan.workflow.rounding import unconstrain_draws
+from sandwich_stan.workflow.spheres import has_unit_vectors
 
 if TYPE_CHECKING:
     from sandwich_stan.workflow.model import Model
@@ -33,7 +34,7 @@ _OWN_WARMUP = (
 )
 # Chains start almost from the posterior, so they need only a few iterations to forget their starts.
 _SETTLING_ITERATIONS = 15
-_TUNING_ITERATIONS = 150
+_TUNING_ITERATIONS = 100
 _SHORTEST_TUNING = 20  # Stan's warmup does not keep to its phases in fewer iterations.
 
 
@@ -112,6 +113,8 @@ def _curvature_settings(
         len(modes) != 1
         or not modes[0].interior
         or model.dimension > warmup.LARGEST_DENSE_METRIC
+        or has_unit_vectors(model)  # The sampler's coordinates are then not the mode's.
+        or any("." in name for name in model.parameters)  # A tuple's members make no initial value.
         or any(name in given for name in _OWN_WARMUP)
         or not given.get("adapt_engaged", True)
         or given.get("iter_warmup", _SHORTEST_TUNING) < _SHORTEST_TUNING
@@ -124,7 +127,7 @@ def _curvature_settings(
     if departure > warmup.FAR_FROM_NORMAL or not np.isfinite(objective(starts)[0]).all():
         return None
     settings = {
-        "inits": stan_inits(model, starts),
+        "inits": _stan_inits(model, starts),
         "metric": "dense_e",
         "inv_metric": mode.basis @ mode.basis.T,
         "step_size": warmup.normal_step_size(model.dimension),
@@ -137,7 +140,9 @@ def _curvature_settings(
     return settings | phases | {"iter_warmup": length}
 
 
-def stan_inits(model: "Model", points: np.ndarray) -> list[dict[str, Any]]:
+def _stan_inits(model: "Model", points: np.ndarray) -> list[dict[str, Any]]:
     """Each of `points` (k, d) as CmdStanPy's initial values."""
     values = model.generate(points, model.parameters, 0)
-    return [{name: array[index] for name, array in values.items()} for index in range(len(points))]
+    return [
+        {name: array[index] for name, array in values.items() if array.size} for index in range(len(points))
+    ]

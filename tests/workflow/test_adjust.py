@@ -107,7 +107,7 @@ def test_weights_must_be_those_that_were_sampled_with(data):
 
 
 def test_random_transformed_data_follow_the_samplers_seed(programs, data, tmp_path):
-    program, data = programs / "awkward_posterior.stan", {"mixture": 0, "N": 100, "y": data["y"], "jitter": 5}
+    program, data = programs / "awkward_posterior.stan", {"form": 2, "N": 100, "y": data["y"], "jitter": 5}
     fit = ss.sample(program, data, seed=11, output_dir=tmp_path)
     tree = fit.to_arviz(adjusted=False)
     for again in (ss.adjust(tmp_path.glob("*.csv"), program, data), ss.adjust(tree, program, data, seed=11)):

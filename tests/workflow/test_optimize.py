@@ -229,7 +229,7 @@ def test_collinear_covariates_are_refused():
 
 def test_switched_labels_are_reported_at_the_callers_line(programs):
     rng = np.random.default_rng(0)
-    data = {"mixture": 1, "N": 200, "y": rng.normal(size=200) + rng.choice([-1, 4], 200), "jitter": 0}
+    data = {"form": 1, "N": 200, "y": rng.normal(size=200) + rng.choice([-1, 4], 200), "jitter": 0}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         estimate = ss.optimize(programs / "awkward_posterior.stan", data)

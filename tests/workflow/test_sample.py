@@ -35,7 +35,7 @@ def counts(rows=1000, seed=0):
 def two_modes(rows=200):
     rng = np.random.default_rng(0)
     y = rng.normal(0, 1.5, rows) + rng.choice([-3, 5], rows)
-    return {"mixture": 1, "N": rows, "y": y, "jitter": 0}
+    return {"form": 1, "N": rows, "y": y, "jitter": 0}
 
 
 def test_a_unit_variance_model_of_data_with_sd_two_doubles_its_sd():
@@ -128,7 +128,7 @@ def test_a_short_run_that_mixes_badly_is_repeated_with_stans_warmup(sampler_call
 
 def test_a_funnel_gets_stans_warmup_and_its_exact_posterior(programs):
     y = np.array([0.3, 1.1, -0.6, 2.0])
-    job = prepare(programs / "awkward_posterior.stan", {"mixture": 0, "N": 4, "y": y, "jitter": 0}, seed=1)
+    job = prepare(programs / "awkward_posterior.stan", {"form": 2, "N": 4, "y": y, "jitter": 0}, seed=1)
     with job.open() as model:
         posterior = draw_posterior(model, arguments={})
     assert posterior.warmup == "stan"
