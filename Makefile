@@ -12,9 +12,10 @@ test: export SANDWICH_STAN_OPTIMIZATION ?= 1
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
-# For daily work: the tests that compile nothing.
+# For daily work: tests that compile nothing.
 quick: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --without-compiling
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 tests/stats tests/language tests/reporting \
+		$(addprefix tests/engine/test_,cache.py data.py stanc.py toolchain.py)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
