@@ -13,6 +13,7 @@ from sandwich_stan.language.plan import Summand
 from sandwich_stan.reporting.labels import as_columns, element_labels
 from sandwich_stan.workflow.rows import Rows
 from sandwich_stan.workflow.settings import density_settings, settings
+from sandwich_stan.workflow.spheres import open_instance
 from sandwich_stan.workflow.variables import Variables, written_as
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class Model:
             if len(self._instances) >= self._capacity:
                 self._instances.pop(next(iter(self._instances))).close()
             try:
-                instance = self._worker.instance(overrides)
+                instance = open_instance(self._worker, overrides, self.job.source)
             except StanFailure as failure:
                 raise DataError(
                     f"{self.job.name} rejects these data. {self.job.cite(str(failure))}"
