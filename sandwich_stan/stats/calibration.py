@@ -1,13 +1,13 @@
 """The single-level method from end to end: the sandwich at an MLE, and the transform for draws."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from sandwich_stan.errors import EstimationError, OptionError
-from sandwich_stan.stats import doubts, kinks
+from sandwich_stan.stats import doubts, kinks, thresholds
 from sandwich_stan.stats.derivatives import dual_of
 from sandwich_stan.stats.design import Design
 from sandwich_stan.stats.likelihood import Array, Likelihood, values_of
@@ -130,10 +130,16 @@ def calibrate(
         enough = len(draws) >= _DRAWS_A_PARAMETER * len(whitened.variance)
         spread = _spread(whitened, draws) if whitened.split.effect_layers and enough else None
         transform = _transform(whitened, mean, root, spread)
+        if is_loss and _is_off_centre(whitened, draws, mode):
+            transform = _recentred(transform, whitened)
         return Calibration(review(whitened, found + prior_doubts(whitened, mle)), transform)
 
     site = site_by_cloud(terms, mean, basis, prior=correction == "auto", kinked=kinked, passes=2)
     whitened = whiten(site, correction, scale_free=is_loss or kinked)
+    off_centre = mode is not None and _is_off_centre(whitened, draws, mode)
+    if mode is not None and off_centre:
+        site = site_by_cloud(terms, mode.point, basis, prior=site.has_prior, kinked=kinked, passes=6)
+        whitened = whiten(site, correction, scale_free=is_loss or kinked)
     if kinked:
         found += kink_doubts(whitened)
     elif not _has_kink(terms, places, basis, prior=True):
@@ -141,6 +147,8 @@ def calibrate(
     if correction == "auto":
         found += prior_doubts(whitened, mle)
     transform = _transform(whitened, mean, root, _spread(whitened, draws))
+    if off_centre:
+        transform = _recentred(transform, whitened)
     cause = "likelihood has kinks" if kinked else "posterior has no smooth mode"
     note = f"The {cause}, so the curvature came from the draws."
     return Calibration(review(whitened, found, [note]), transform, "kink")
@@ -189,6 +197,24 @@ def _basis_of(draws: Array) -> Array:
         "The posterior has no smooth mode, so its curvature must come from the draws, but these "
         f"{len(draws):,} do not vary enough over {draws.shape[1]:,} parameters. Run longer chains."
     )
+
+
+def _is_off_centre(whitened: Whitened, draws: Array, mode: Optimum) -> bool:
+    """Whether a posterior is so much too wide that its skew takes its mean away from the estimate.
+
+    That happens when the scale of a loss, or of a quantile regression, does not suit the outcome's units.
+    """
+    basis = whitened.site.basis
+    errors = np.sqrt(((basis @ whitened.full_variance) * basis).sum(axis=1))
+    too_wide = draws.std(axis=0) > thresholds.TOO_WIDE * errors
+    far = np.abs(draws.mean(axis=0) - mode.point) > thresholds.OFF_CENTRE * errors
+    return mode.status != "receding" and bool((too_wide & far).any())
+
+
+def _recentred(transform: Transform, whitened: Whitened) -> Transform:
+    """Move the adjusted directions to the point at which the sandwich was taken."""
+    gap = dual_of(whitened.site.basis) @ (whitened.site.point - transform.centre)
+    return replace(transform, shift=whitened.shared_basis @ whitened.split.shared.T @ gap)
 
 
 def _spread(whitened: Whitened, draws: Array) -> Array:

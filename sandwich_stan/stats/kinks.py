@@ -92,6 +92,8 @@ class ScoreBends:
         self._rows = rows @ (
             (axes / np.sqrt(np.maximum(sizes, 1e-12 * sizes[-1]))) @ axes.T @ root_of_curvature
         )
+        # Far from the median, one side's scores dwarf the other's, which overstates a single row's share.
+        self._rows /= np.sqrt(np.maximum(self.traces / thresholds.MOST_STAND_IN_LEVERAGE, 1.0))[:, None]
 
     @property
     def traces(self) -> Array:

@@ -31,6 +31,12 @@ KINK_JUMP = 4e-4
 CLOUD_WIDTH = 1.5
 TIE_CLOUD = 3.0
 TIED_CURVATURE = 0.45
+# Leverage then comes from the scores, and one row's is capped here.
+MOST_STAND_IN_LEVERAGE = 0.3
+# A posterior this many times wider than the sandwich, whose mean is this far from its mode, is centred on the
+# mode.
+TOO_WIDE = 1.5
+OFF_CENTRE = 0.3
 
 # --- Doubts
 

@@ -13,24 +13,26 @@ class Transform:
     """Maps a draw to centre + sqrt(nu / X) matrix (draw - centre), with one X ~ chi2(nu) a draw.
 
     `untailed` (d, d) is the part of `matrix` that acts on model-based directions, which get no t tails.
+    `shift` (d,) moves the result, where the draws are not centred on the estimate.
     """
 
     centre: Array
     matrix: Array
     degrees_of_freedom: float = np.inf
     untailed: Array | None = None
+    shift: Array | float = 0.0
 
     def apply(self, draws: Array, rng: np.random.Generator) -> Array:
         """Adjusted draws, in the shape (..., d) of `draws`."""
         offsets = draws - self.centre
         moved = offsets @ self.matrix.T
         if np.isinf(self.degrees_of_freedom):
-            return self.centre + moved
+            return self.centre + self.shift + moved
         # All parameters share a draw's X: separate ones would distort contrasts.
         nu = self.degrees_of_freedom
         tails = np.sqrt(nu / rng.chisquare(nu, (*draws.shape[:-1], 1)))
         kept = 0.0 if self.untailed is None else offsets @ self.untailed.T
-        return self.centre + kept + tails * (moved - kept)
+        return self.centre + self.shift + kept + tails * (moved - kept)
 
 
 def floored(matrix: Array, floor: float = 0.0) -> Array:

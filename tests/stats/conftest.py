@@ -26,9 +26,11 @@ FAMILIES = {
     "laplace": _laplace,
     "squared": lambda y, eta: (-((y - eta) ** 2) / 2, y - eta),
     "absolute": lambda y, eta: (-np.abs(y - eta), np.sign(y - eta)),
+    "upper decile": lambda y, eta: (-(y - eta) * (0.9 - (y < eta)), 0.9 - (y < eta)),
     "poisson": lambda y, eta: (y * eta - np.exp(eta), y - np.exp(eta)),
     "logistic": lambda y, eta: (y * eta - np.logaddexp(0, eta), y - expit(eta)),
 }
+KINKED = ("laplace", "absolute", "upper decile")
 
 
 class Regression:
@@ -79,7 +81,7 @@ class Regression:
     def draws(self, design, mode, power=1.0):
         """Normal draws around a smooth mode. Otherwise, from an ensemble of random-walk chains."""
         rng = np.random.default_rng(0)
-        if mode.interior and self.family not in (FAMILIES["laplace"], FAMILIES["absolute"]):
+        if mode.interior and self.family not in [FAMILIES[name] for name in KINKED]:
             half = rng.standard_normal((2000, self.dimension))
             half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / 2000)).T
             return mode.point + np.vstack([half, -half]) @ whitening(mode.hessian).T

@@ -337,3 +337,12 @@ def test_one_large_residual_does_not_blow_up_a_scale(regression):
     model = regression("normal", np.ones((30, 1)), y)
     assert errors(model.estimate("jackknife"))[1] > 1.8 * np.linalg.norm(moves)
     assert errors(model.estimate())[1] == pytest.approx(np.linalg.norm(moves), rel=0.15)
+
+
+def test_a_quantile_of_tiny_outcomes_is_centred_on_the_sample_quantile(regression):
+    y = 0.01 * np.random.default_rng(15).normal(size=500)
+    _, draws, adjusted = regression("upper decile", np.ones((500, 1)), y).fit()
+    error = 0.01 * (0.09 / 500) ** 0.5 / 0.1755
+    assert draws.mean() - np.quantile(y, 0.9) > 5 * error
+    assert adjusted.mean() == pytest.approx(np.quantile(y, 0.9), abs=0.5 * error)
+    assert adjusted.std() == pytest.approx(error, rel=0.35)
