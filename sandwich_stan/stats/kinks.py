@@ -57,6 +57,11 @@ def _jump(along: Batched) -> Array | None:
             values = np.array([values[side], found[side], values[side + 1]])
 
 
+def beside(point: Array, basis: Array) -> Array:
+    """A point many SCORE_STEPs away, though of no statistical distance. A mode lies on some rows' kinks."""
+    return point + 1e-3 * basis @ np.random.default_rng(0).standard_normal(len(point))
+
+
 def cloud_curvature(gradients: Batched, point: Array, spread: Array) -> Array:
     """spread' H spread, where H is the mean negative Hessian over N(point, spread spread').
 

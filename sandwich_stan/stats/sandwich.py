@@ -12,7 +12,7 @@ import numpy as np
 
 from sandwich_stan.errors import EstimationError
 from sandwich_stan.stats import kinks, thresholds
-from sandwich_stan.stats.derivatives import STEP, dual_of
+from sandwich_stan.stats.derivatives import dual_of
 from sandwich_stan.stats.design import Design
 from sandwich_stan.stats.fixed_effects import Split, shares_of, split_directions
 from sandwich_stan.stats.leverage import Bends, UnitScores, inflated_scores, plain_scores, without_overshoot
@@ -67,7 +67,9 @@ class Site:
 
     def scores(self, basis: Array, offset: Array | None = None) -> Scores:
         point = self.point if offset is None else self.point + self.basis @ offset
-        return differentiate(self.terms, point, basis, kinks.SCORE_STEP if self.kinked else STEP)
+        if self.kinked:
+            return differentiate(self.terms, kinks.beside(point, self.basis), basis, kinks.SCORE_STEP)
+        return differentiate(self.terms, point, basis)
 
     def left_out(self, basis: Array, layer: Layer, unit: int, moves: Array) -> Array:
         """The objective without one unit, at moves (m, k) along `basis`."""
@@ -150,7 +152,7 @@ def whiten(site: Site, correction: str, *, scale_free: bool = False, scores: Arr
         variance = floored(variance) if design.kind == "multiway" and prior_share > 0 else variance
         variance = variance + prior
         if scale_free:
-            floor *= (np.trace(floored(design.outer_sum(shared.rows))) + np.trace(prior)) / len(prior)
+            floor *= np.trace(floored(design.outer_sum(shared.rows))) / max(len(prior) - np.trace(prior), 1.0)
     return Whitened(site, correction, found.rows, split, units, floored(variance, floor))
 
 

@@ -33,12 +33,12 @@ def site_by_cloud(
         # Few units leave some direction's variance near zero by chance, and a flat cloud sees no kinks.
         variance = floored(variance, 0.2 * np.median(np.linalg.eigvalsh(variance)))
         spread = thresholds.CLOUD_WIDTH * site.basis @ matrix_root(variance)
-        curvature = floored(kinks.cloud_curvature(likelihood, point, spread))
+        curvature = kinks.cloud_curvature(likelihood, point, spread)
         extra = (
             floored(kinks.cloud_curvature(posterior, point, spread) - curvature) if prior else 0 * curvature
         )
         try:
-            inner = whitening(curvature + extra)
+            inner = whitening(floored(curvature) + extra)
         except np.linalg.LinAlgError:
             break
         site = Site(terms, point, spread @ inner, inner.T @ extra @ inner, kinked, prior)
