@@ -37,7 +37,7 @@ def sandwich_methods(
         _CORRECTIONS[assumed["Correction"] if route == "regular" else route],
         "We report equal-tailed 95% intervals of the adjusted draws.",
         f"They were {factor_range(ratios)} times as wide as the posterior's." if len(ratios) else "",
-        "Intervals for parameters that belong to one group remain model-based."
+        "Those of the parameters marked as model-based were not calibrated."
         if "model_based" in table
         else "",
         _software(versions),

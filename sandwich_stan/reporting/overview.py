@@ -11,7 +11,7 @@ LINE_WIDTH = 100
 # A printout lists this many parameters. Those left out are model-based ones first.
 MOST_SHOWN = 60
 MOST_MODEL_BASED_SHOWN = 8
-MODEL_BASED_NOTE = "* Model-based: it belongs to one group or cluster, so its interval is not calibrated."
+MODEL_BASED_NOTE = "* Model-based: its interval rests on the model, and is not calibrated."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -1,6 +1,6 @@
 """The evaluator of a loaded result: it reads what a fresh result would compute."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,7 +34,7 @@ class Archive:
 
     def values(
         self, draws: DrawSet, names: Sequence[str], blocks: Iterable[slice]
-    ) -> Iterator[dict[str, np.ndarray]]:
+    ) -> Generator[dict[str, np.ndarray], None, None]:
         for name in names:
             if (draws.kind, name) not in self.variables:
                 raise StorageError(

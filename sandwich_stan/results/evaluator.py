@@ -4,7 +4,7 @@ A fresh result answers from its Stan program (`workflow.evaluator`), a loaded on
 (`results.archive`). Neither keeps a process or a file open between calls.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -46,7 +46,7 @@ def filled(array: np.ndarray, index: slice | np.ndarray, values: np.ndarray) -> 
 class Evaluator(Protocol):
     def values(
         self, draws: DrawSet, names: Sequence[str], blocks: Iterable[slice]
-    ) -> Iterator[dict[str, np.ndarray]]:
+    ) -> Generator[dict[str, np.ndarray], None, None]:
         """For each of `draw_blocks`' blocks, the variables that are not parameters: name -> (k, *shape).
 
         An integer variable comes as integers, unless a rejected draw puts NaN in the block.

@@ -3,7 +3,8 @@
 import io
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ class _Stream(io.FileIO):
     """A file that hides a failed write until `check`. Once HDF5 has seen one, it crashes the process."""
 
     failure: OSError | None = None
+    abandoned = False
 
     def write(self, data: Any) -> int:
         rest = whole = memoryview(data).cast("B")
@@ -50,6 +52,8 @@ class _Stream(io.FileIO):
     def check(self) -> None:
         if self.failure:
             raise self.failure
+        if self.abandoned:
+            raise CancelledError
 
 
 def variable_paths(result: DrawsResult) -> dict[tuple[str, str], list[str]]:
@@ -65,22 +69,32 @@ def write(
     path: Path, result: DrawsResult, flat_arrays: Mapping[str, np.ndarray], attributes: Mapping[str, Any]
 ) -> None:
     """Write the result's trees, with more `attributes` at the root, and `flat_arrays` at their paths."""
-    with _Stream(path, "w+") as stream:
-        with h5netcdf.File(stream, "w") as file:
-            for draws in result.draw_sets:
-                _write_tree(result, draws, file, stream)
-            for where, values in flat_arrays.items():
-                group, _, name = where.rpartition("/")
-                within = file[group] if group in file else file.create_group(group)
-                within.dimensions[f"{name}_length"] = len(values)
-                within.create_variable(name, (f"{name}_length",), values.dtype, data=values, fletcher32=True)
-                stream.check()
-            file.attrs.update(attributes)
-        stream.check()
-        with h5py.File(stream, "a") as file:
-            for first, *aliases in variable_paths(result).values():
-                file.update(dict.fromkeys(aliases, file[first]))
-        stream.check()
+    # Another thread writes, since an interrupt in one of HDF5's calls to the stream would be a failed write.
+    with _Stream(path, "w+") as stream, ThreadPoolExecutor(1) as thread:
+        try:
+            thread.submit(_write, stream, result, flat_arrays, attributes).result()
+        finally:
+            stream.abandoned = True
+
+
+def _write(
+    stream: _Stream, result: DrawsResult, flat_arrays: Mapping[str, np.ndarray], attributes: Mapping[str, Any]
+) -> None:
+    with h5netcdf.File(stream, "w") as file:
+        for draws in result.draw_sets:
+            _write_tree(result, draws, file, stream)
+        for where, values in flat_arrays.items():
+            group, _, name = where.rpartition("/")
+            within = file[group] if group in file else file.create_group(group)
+            within.dimensions[f"{name}_length"] = len(values)
+            within.create_variable(name, (f"{name}_length",), values.dtype, data=values, fletcher32=True)
+            stream.check()
+        file.attrs.update(attributes)
+    stream.check()
+    with h5py.File(stream, "a") as file:
+        for first, *aliases in variable_paths(result).values():
+            file.update(dict.fromkeys(aliases, file[first]))
+    stream.check()
 
 
 def _root(result: DrawsResult, draws: DrawSet) -> str:
@@ -108,15 +122,20 @@ def _write_tree(result: DrawsResult, draws: DrawSet, file: h5netcdf.File, stream
         name: _create(file, root + _path(first), tree[_path(first)]) for name, (first, *_) in places.items()
     }
     blocks = draw_blocks(draws.count)
-    for block, found in zip(blocks, result.evaluator.values(draws, list(places), blocks), strict=True):
-        for name, values in found.items():
-            if targets[name].dtype.kind == "i" and np.isnan(values).any():
-                # Only now, since xarray opens as floats any variable with this attribute.
-                targets[name].attrs["missing_value"] = np.int32(MISSING_INTEGER)
-                values = np.nan_to_num(values, nan=MISSING_INTEGER)
-            for key, part in chain_segments(block, draws.shape[1]):
-                targets[name][key] = values[part].astype(targets[name].dtype)
+    with closing(result.evaluator.values(draws, list(places), blocks)) as computing:
+        for block, found in zip(blocks, computing, strict=True):
+            for name, values in found.items():
+                _write_block(targets[name], block, values)
                 stream.check()
+
+
+def _write_block(target: h5netcdf.Variable, block: slice, values: np.ndarray) -> None:
+    if target.dtype.kind == "i" and np.isnan(values).any():
+        # Only now, since xarray opens as floats any variable with this attribute.
+        target.attrs["missing_value"] = np.int32(MISSING_INTEGER)
+        values = np.nan_to_num(values, nan=MISSING_INTEGER)
+    for key, part in chain_segments(block, target.shape[1]):
+        target[key] = values[part].astype(target.dtype)
 
 
 def _create(file: h5netcdf.File, path: str, like: Any) -> Any:

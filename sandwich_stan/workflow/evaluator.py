@@ -3,7 +3,7 @@
 import platform
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -43,7 +43,7 @@ class ModelEvaluator:
 
     def values(
         self, draws: DrawSet, names: Sequence[str], blocks: Iterable[slice]
-    ) -> Iterator[dict[str, np.ndarray]]:
+    ) -> Generator[dict[str, np.ndarray], None, None]:
         points = draws.points.reshape(draws.count, -1)
         rejected: Counter[str] = Counter()
         with self.job.open() as model:

@@ -142,6 +142,34 @@ for room in (size * 98 // 100, size // 2, 50_000, 3000):
     assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
 
 
+def test_an_interrupt_while_hdf5_writes_gives_no_crash(saved):
+    before = saved.read_bytes()
+    script = """
+import itertools, signal, sys, threading
+import sandwich_stan as ss
+from sandwich_stan.results.netcdf import _Stream
+
+loaded, write = ss.load(sys.argv[1]), _Stream.write
+
+def interrupting(stream, data):
+    if next(countdown) == 0:
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    return write(stream, data)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+_Stream.write = interrupting
+for writes in (1, 4, 12, 40):
+    countdown = itertools.count(writes, -1)
+    try:
+        loaded.save(sys.argv[1])
+    except KeyboardInterrupt:
+        print("interrupted")
+"""
+    run = subprocess.run([sys.executable, "-c", script, saved], capture_output=True, text=True)
+    assert (run.returncode, run.stderr, run.stdout) == (0, "", "interrupted\n" * 4)
+    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
 def test_a_path_that_cannot_be_written_is_refused(fit, tmp_path):
     with pytest.raises(StorageError, match="folder exists"):
         fit.save(tmp_path / "absent" / "fit.nc")

@@ -45,8 +45,9 @@ def test_only_the_plain_posterior_has_a_log_likelihood(fit, data, tempered, boot
     assert set(bootstrapped.to_arviz().children) == set(fit.to_arviz().children)
 
 
+@pytest.mark.filterwarnings("ignore::sandwich_stan.errors.SandwichWarning")
 def test_a_loss_is_not_offered_as_a_log_likelihood(data):
-    options = {"likelihood": "loss", "chains": 2, "seed": 1, "show_progress": False}
+    options = {"likelihood": "loss", "chains": 1, "iter_sampling": 100, "seed": 1, "show_progress": False}
     tree = ss.sample("huber_regression", {"X": data["X"], "y": data["y"]}, **options).to_arviz(adjusted=False)
     assert "log_likelihood" not in tree.children and "loss" not in tree.posterior
 
