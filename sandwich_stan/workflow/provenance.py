@@ -37,8 +37,8 @@ def check_provenance(
     if lp is not None:
         return ()
     return (
-        "The draws have no lp__ that can be used, so only their location and spread were checked against this program and "
-        "data. A small difference in either would pass.",
+        "The draws have no lp__ that can be used, so only their location and spread were checked "
+        "against this program and data. A small difference in either would pass.",
     )
 
 

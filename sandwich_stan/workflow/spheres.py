@@ -1,7 +1,7 @@
 """Coordinates for unit vectors that have no direction to spare.
 
-Stan gives a unit vector of length k as many unconstrained coordinates. No likelihood depends on their norm, so
-there is no single maximum and no curvature. Here each gets the k - 1 of a stereographic projection instead.
+Stan gives a unit vector of length k as many unconstrained coordinates. No likelihood depends on their norm,
+so it has no single maximum. Here each gets the k - 1 coordinates of a stereographic projection instead.
 """
 
 from collections.abc import Mapping, Sequence
