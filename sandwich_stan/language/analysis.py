@@ -10,7 +10,8 @@ from sandwich_stan.language import syntax as s
 from sandwich_stan.language.classify import PRIOR, Classifier, Verdict
 from sandwich_stan.language.elements import Elements, with_rows
 from sandwich_stan.language.flow import Flow
-from sandwich_stan.language.joint import pairs_rows, spans_rows
+from sandwich_stan.language.groups import gather_groups
+from sandwich_stan.language.joint import pairs_rows, spans_rows, sums_a_risk_set
 from sandwich_stan.language.outcomes import Outcome, censored_rows, find_outcomes, is_prior_density
 from sandwich_stan.language.parser import Program
 from sandwich_stan.language.scope import Scope
@@ -190,10 +191,15 @@ class Analysis:
                     self.verdicts[term] = Verdict("joint", "is one term for many rows")
                 elif pairs_rows(self.tracer, term, self.around[term]):
                     self.verdicts[term] = Verdict("joint", "pairs each row with many others")
+                elif sums_a_risk_set(self.tracer, term, self.around[term]):
+                    self.verdicts[term] = Verdict("joint", "sums over a risk set, which ties rows together")
             return (term,)
 
         self.traced_data = self.tracer.annotate(self.data)
         self.traced_model = self.tracer.annotate(self.kept + self.model, place)
+        for term in gather_groups(self.tracer, self.elements, self.around):
+            if self.verdicts[term].role == "likelihood":
+                self.verdicts[term] = Verdict("joint", "is one term for a group of rows with other terms too")
 
     def _judge(self, classifier: Classifier, term: s.Term, terms: list[s.Term]) -> Verdict:
         around, chosen = self.around[term], self.is_chosen(term)

@@ -5,6 +5,7 @@ Each answer is a reference to an outcome, `y[n]` or `y`, which stands in for the
 
 from collections.abc import Iterator, Mapping
 
+from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
 from sandwich_stan.language.flow import Flow
 from sandwich_stan.language.outcomes import Outcome
@@ -79,6 +80,10 @@ class Anchors:
             base = node.base if isinstance(node, s.Index) else node
             if isinstance(base, s.Name) and (name := self._aligned(base.name)):
                 return s.Index(s.Name(name), node.indices[:1]) if isinstance(node, s.Index) else s.Name(name)
+        if densities.is_probability(term.core):  # Such as the truncation's constant for `mu[group]`.
+            for node in self._walk(term.core):
+                if isinstance(node, s.Index) and (name := self._aligned(str(node.indices[0]))):
+                    return s.Name(name)
         for loop in reversed(around):
             match loop:
                 case s.For(counter, s.Span(_, s.Expression() as last)) if (

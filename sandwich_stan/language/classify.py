@@ -1,6 +1,6 @@
 """Decides whether each summand of the target is prior or likelihood, and says so where it cannot."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +9,7 @@ from sandwich_stan.language import syntax as s
 from sandwich_stan.language.anchors import Anchors
 from sandwich_stan.language.flow import Flow, guard_of
 from sandwich_stan.language.outcomes import Outcome, is_prior_density, is_spatial_prior
+from sandwich_stan.language.types import INT
 
 Role = Literal["prior", "likelihood", "joint", "doubt"]
 
@@ -43,7 +44,7 @@ class Classifier:
             if self._reads(core.arguments[0]):
                 return Verdict("likelihood")
             if self.flow.parameters(core.arguments[0]):
-                return self._judge_parameter_density(term, core, around)
+                return self._judge_parameter_density(term, core, around, others)
         if self._reads(term):
             if any(
                 is_prior_density(self.flow, call) and not self._reads(call)
@@ -53,8 +54,10 @@ class Classifier:
             return self.place(term, around)
         if term.jacobian or self._holds_only_priors(term) or is_spatial_prior(self.flow, term):
             return PRIOR
-        if self._steered(around) or self.anchors.from_loop(term, around):
+        if self._steered(around):
             return self.place(term, around)
+        if self.anchors.from_loop(term, around):
+            return self._judge_beside_rows(term, around, others)
         return self._judge_stray(term, around, others)
 
     def place(self, term: s.Term, around: s.Body) -> Verdict:
@@ -77,22 +80,83 @@ class Classifier:
         calls = [call for call in self.flow.probabilities(term.core) if self.flow.parameters(call)]
         return bool(calls) and all(is_prior_density(self.flow, call) for call in calls)
 
-    def _judge_parameter_density(self, term: s.Term, core: s.Call, around: s.Body) -> Verdict:
+    def _parameters(self, node: s.Node) -> set[str]:
+        return {name for part in s.find(node, s.Name) for name in self.flow.parameters(part)}
+
+    def _judge_beside_rows(self, term: s.Term, around: s.Body, others: list[s.Term]) -> Verdict:
+        """A term that reads no outcome, in a loop that does. The loop may hold priors too."""
+        loop = next(item for item in reversed(around) if isinstance(item, s.For))
+        beside, own = list(s.find(loop, s.Term)), self._parameters(term)
+        if self._normalises_prior(term, beside) and not self._normalises_likelihood(term, others):
+            return PRIOR
+        if own and not self.flow.probabilities(term.core) and not self.flow.containers(term):
+            priors = [other for other in beside if is_prior_density(self.flow, other.core)]
+            jeffreys = any(map(self._is_plain_likelihood, beside)) and self._is_jeffreys(term)
+            if jeffreys or any(own <= self._parameters(other) for other in priors):
+                return Verdict("doubt", "reads no outcome, and may be part of a prior in the same loop")
+        return self.place(term, around)
+
+    def _is_plain_likelihood(self, term: s.Term) -> bool:
+        """Whether it is one of Stan's own densities of data, which needs no Jacobian."""
+        core = term.core
+        if not isinstance(core, s.Call) or not densities.is_density(core) or self.scope.overload(core):
+            return False
+        return self._reads(core.arguments[0]) and not self.flow.parameters(core.arguments[0])
+
+    def _is_jeffreys(self, term: s.Term) -> bool:
+        """Such as `-log(sigma[j])`."""
+        match term.core.right if isinstance(term.core, s.Binary) else term.core:
+            case s.Call("log", (s.Index(s.Name(name)),)):
+                return self.scope.block.get(name) == "parameters" and str(term.factor or term.core)[0] == "-"
+        return False
+
+    def _imputes_censored(self, core: s.Call, others: list[s.Term]) -> bool:
+        """Whether bounded parameters have the very distribution of an outcome."""
+        variate = core.arguments[0]
+        name = str(variate.base if isinstance(variate, s.Index) else variate)
+        if self.scope.block.get(name) != "parameters" or not self.scope.declared[name].shape:
+            return False
+
+        def signature(call: s.Call) -> tuple[str, set[str]]:
+            plain = densities.without_glm(call)
+            return densities.family(plain), set().union(*map(self._parameters, plain.arguments[1:]))
+
+        bounds = [bound for bound in self.scope.declared[name].bounds if bound.keyword in ("lower", "upper")]
+        family, given = signature(core)
+        cuts = any(s.names_in(bound) or family in densities.UNBOUNDED for bound in bounds)
+        models = (other.core for other in others if self._is_plain_likelihood(other))
+        known = [signature(call) for call in models if isinstance(call, s.Call)]
+        return bool(cuts and given) and (family, given) in known
+
+    def _judge_parameter_density(
+        self, term: s.Term, core: s.Call, around: s.Body, others: list[s.Term]
+    ) -> Verdict:
+        if self._imputes_censored(core, others):
+            return Verdict(
+                "doubt",
+                "seems to hold censored outcomes as parameters, which belong to no row. If so, write their "
+                "_lcdf or _lccdf in its place",
+            )
         if self._reads(term) or self._steered(around):
             return Verdict("doubt", "has parameters as its variate, but reads single outcomes")
-        if name := self._foreign_data(core.arguments[0]):
+        if name := self._foreign_data(core.arguments[0], contrasts=densities.is_density(core)):
             return Verdict("doubt", f"has both parameters and the data {name} in its variate")
         return PRIOR
 
-    def _foreign_data(self, value: s.Node, *, steering: bool = False) -> str | None:
-        """A data container in `value` that may be an outcome, since it is not sized like the parameters."""
+    def _foreign_data(self, value: s.Node, *, contrasts: bool, steering: bool = False) -> str | None:
+        """A data container in `value` that may be an outcome, since it is not sized like the parameters.
+
+        With `contrasts`, a matrix with a column for each parameter may state a prior on their combinations.
+        """
         flow, declared = self.flow, self.scope.declared
-        parameters = {name for part in s.find(value, s.Name) for name in flow.parameters(part)}
+        parameters = self._parameters(value)
         own = {flow.size_text(side) for name in parameters for side in declared[name].shape}
         for node in flow.reach(value, steering=steering, until_fixed=True):
             if isinstance(node, s.Name) and flow.is_fixed(node.name) and declared[node.name].shape:
                 first, *others = map(flow.size_text, declared[node.name].shape)
-                if first not in own and (first in self.anchors.sizes or own.isdisjoint(others)):
+                if first not in own and (
+                    first in self.anchors.sizes or not contrasts or own.isdisjoint(others)
+                ):
                     return node.name
         return None
 
@@ -110,7 +174,9 @@ class Classifier:
         calls = [call for call in flow.probabilities(core) if flow.parameters(call)]
         if varies and set(flow.containers(term, steering=True, summaries=True)) & set(self.outcomes):
             return Verdict("doubt", "reads the outcome through a summary, such as a sum over the rows")
-        if self._normalises_prior(term, calls, others):
+        if self._normalises_prior(term, others):
+            if calls and self._normalises_likelihood(term, others):
+                return Verdict("doubt", "may be the truncation's constant of a prior or of the likelihood")
             return PRIOR
         placed = self.place(term, around)
         if not varies:
@@ -127,30 +193,57 @@ class Classifier:
             return Verdict(
                 "doubt", "is the probability of a single fixed value, which may be data or a prior"
             )
+        loops = [loop for loop in around if isinstance(loop, s.For)]
+        if loops and self._reads(loops[-1]) and loops[-1].variable not in flow.variables(term, steering=True):
+            return Verdict("doubt", "is repeated for each group of rows, but reads no outcome")
         return self._judge_by_hand(term)
 
-    def _normalises_prior(self, term: s.Term, calls: list[s.Call], others: list[s.Term]) -> bool:
-        """Whether it is the tail probability of a truncated prior that another term states."""
+    def _normalises(self, term: s.Term, stated: Iterable[s.Term]) -> bool:
+        """Whether it is the tail probability of a truncated distribution that one of these terms states."""
 
         def signature(call: s.Call) -> tuple[str, str]:
             return densities.family(call), s.listed(call.arguments[1:])
 
-        priors = {
-            signature(other.core)
-            for other in others
-            if isinstance(other.core, s.Call) and is_prior_density(self.flow, other.core)
-        }
+        known = {signature(other.core) for other in stated if isinstance(other.core, s.Call)}
         tails = self.flow.probabilities(term.core)
         return bool(tails) and all(
-            not densities.is_density(call) and signature(call) in priors for call in tails
+            not densities.is_density(call) and signature(call) in known for call in tails
         )
+
+    def _normalises_prior(self, term: s.Term, others: list[s.Term]) -> bool:
+        return self._normalises(term, (other for other in others if is_prior_density(self.flow, other.core)))
+
+    def _normalises_likelihood(self, term: s.Term, others: list[s.Term]) -> bool:
+        return self._normalises(term, filter(self._is_plain_likelihood, others))
+
+    def _count_in(self, term: s.Term) -> str | None:
+        """An integer of the data that the term reads, and that is not the size of any parameter."""
+        flow, scope = self.flow, self.scope
+        shapes = (scope.declared[name].shape for name, block in scope.block.items() if block == "parameters")
+        sizes = {name for shape in shapes for side in shape for name in flow.variables(side, summaries=True)}
+        for node in self._numbers_in(term):
+            if isinstance(node, s.Name) and flow.is_fixed(node.name) and scope.type_of(node) == INT:
+                roots = flow.sources.intersection(flow.variables(node, steering=True, summaries=True))
+                if not roots <= sizes:
+                    return node.name
+        return None
+
+    def _numbers_in(self, term: s.Term) -> Iterator[s.Node]:
+        """What flows into the term, through constants such as `N / 2.0` but not through summaries of data."""
+        for node in self.flow.reach(term):
+            yield node
+            if self.flow.is_summary(node) and not self.flow.containers(node, summaries=True):
+                yield from self.flow.reach(node, summaries=True)
 
     def _judge_by_hand(self, term: s.Term) -> Verdict:
         """A hand-written prior or Jacobian, unless it reads data that no prior would."""
         flow = self.flow
-        sizes = (node for node in flow.reach(term) if isinstance(node, s.Name | s.Call))
+        sizes = (node for node in self._numbers_in(term) if isinstance(node, s.Name | s.Call))
         if any(flow.size_text(node) in self.anchors.sizes for node in sizes):
             return Verdict("doubt", "reads the number of rows, but no outcome")
-        if name := self._foreign_data(term, steering=True):
+        penalty = any(call.function in ("square", "abs", "quad_form") for call in s.find(term.core, s.Call))
+        if name := self._foreign_data(term, contrasts=penalty, steering=True):
             return Verdict("doubt", f"reads the data {name}, but is not a density of them")
+        if name := self._count_in(term):
+            return Verdict("doubt", f"reads the integer {name}, which may count rows")
         return PRIOR

@@ -23,6 +23,9 @@ EVENT_RANKS = {
     "ordered_probit": (0, 0, 1),
 }
 
+# Distributions on the whole line, so that any bound on their variate cuts them.
+UNBOUNDED = ("normal", "student_t", "cauchy", "logistic", "double_exponential", "skew_normal", "gumbel")
+
 # For each `_glm`: the plain distribution, and how many arguments come before the predictor matrix.
 _GLMS = {
     "bernoulli_logit_glm": ("bernoulli_logit", 1),

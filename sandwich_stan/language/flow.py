@@ -24,10 +24,11 @@ class Flow:
     """`sources` are variables that count as given, like data, whatever assigns them."""
 
     def __init__(self, scope: Scope, body: s.Body, sources: Collection[str] = ()) -> None:
-        self.scope = scope
+        self.scope, self.body = scope, body
         self.sources = {name for name, block in scope.block.items() if block == "data"} | set(sources)
         self.values: dict[str, list[s.Expression]] = defaultdict(list)
         self.guards: dict[str, list[s.Expression]] = defaultdict(list)
+        self.scalings: dict[str, list[s.Expression]] = defaultdict(list)  # The right sides of `*=`.
         self.set_in_loop: set[str] = set()
         self.declared_in_loop: set[str] = set()
         self._parameters: dict[s.Expression, frozenset[str]] = {}
@@ -40,6 +41,8 @@ class Flow:
                 if (value := getattr(statement, "value", None)) is not None:
                     self.values[name].append(value)
                     self.guards[name].extend(filter(None, map(guard_of, around)))
+                    if getattr(statement, "operator", "") in ("*=", ".*="):
+                        self.scalings[name].append(value)
 
     def is_fixed(self, name: str) -> bool:
         """Whether it is declared in the data or transformed data block."""

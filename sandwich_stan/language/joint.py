@@ -38,6 +38,9 @@ def pairs_rows(tracer: Tracer, term: s.Term, around: s.Body) -> bool:
         if isinstance(node, s.Index) and str(node.base) in tracer.traced and flow.is_fixed(str(node.base))
     ]
 
+    if _loops_meet(tracer, core, counters):
+        return True
+
     def lists(index: s.Expression) -> set[str]:
         return {name for name in s.names_in(index) if flow.is_fixed(name) and flow.scope.rank(s.Name(name))}
 
@@ -49,3 +52,62 @@ def pairs_rows(tracer: Tracer, term: s.Term, around: s.Body) -> bool:
         str(a.base) == str(b.base) and all(map(differ, a.indices, b.indices))
         for a, b in combinations(uses, 2)
     )
+
+
+def _loops_meet(tracer: Tracer, core: s.Expression, counters: set[str]) -> bool:
+    """Whether `y[i]` meets `y[j]` anywhere in the term, or meets all of `y` element by element."""
+    scope, picked = tracer.scope, dict[str, list[set[str]]]()
+    for node in s.find(core, s.Index):
+        name = str(node.base)
+        if name in tracer.outcomes and scope.rank(node.base) == 1 and not scope.rank(node):
+            picked.setdefault(name, []).append(s.names_in(node.indices) & counters)
+    if any(a and b and a.isdisjoint(b) for uses in picked.values() for a, b in combinations(uses, 2)):
+        return True
+    variate = core.arguments[0] if isinstance(core, s.Call) and densities.is_probability(core) else core
+    sums = (node for node in s.find(variate, s.Binary) if node.operator in ("+", "-"))
+    sides = (side for node in sums for side in (node.left, node.right))
+    return bool(scope.rank(variate)) and any(any(picked.get(str(side), ())) for side in sides)
+
+
+def sums_a_risk_set(tracer: Tracer, term: s.Term, around: s.Body) -> bool:
+    """Whether it holds a total of relative risks that grows along the rows, as in Cox's model."""
+    flow, scope = tracer.flow, tracer.scope
+    if flow.probabilities(term.core):
+        return False
+    rows = {flow.size_text(scope.declared[name].shape[0]) for name in tracer.outcomes}
+    loops = [loop for loop in around if isinstance(loop, s.For)]
+    counters = {
+        loop.variable for loop in loops if rows & set(map(flow.size_text, s.find(loop.over, s.Expression)))
+    }
+    # Totals that one pass of the loop hands to the next.
+    steps = [item for loop in loops if loop.variable in counters for item in s.find(loop, s.Assign)]
+    resets = {str(x.target) for x in steps if x.operator == "=" and str(x.target) not in s.names_in(x.value)}
+    carried = {str(item.target) for item in steps} - resets - flow.declared_in_loop
+
+    def is_risk(value: s.Expression, function: str) -> bool:
+        """A function of covariates. Times since past events, as in a self-exciting process, are lags."""
+        nodes = list(flow.reach(value, until_fixed=True))
+        operators = {node.operator for node in nodes if isinstance(node, s.Binary)}
+        functions = {function, *(node.function for node in nodes if isinstance(node, s.Call))}
+        varies = flow.parameters(value) and flow.containers(value)
+        return bool(varies and functions & {"exp", "log_sum_exp"}) and "-" not in operators
+
+    def is_open_ended(node: s.Node) -> bool:
+        match node:
+            case s.Index(s.Name(name), (s.Span(first, last), *_)):
+                moving = sum(bool(end and s.names_in(end) & counters) for end in (first, last))
+                return moving == 1 and flow.size_text(scope.declared[name].shape[0]) in rows
+        return False
+
+    for node in flow.reach(term):
+        match node:
+            case s.Call("log_sum_exp" | "sum" as function, (values,)) if is_risk(values, function):
+                if any(map(is_open_ended, flow.reach(values))):
+                    return True
+            case s.Call("log", (s.Call("cumulative_sum", (values,)),)) if not counters:
+                if is_risk(values, "sum") and not loops:
+                    return True
+            case s.Call("log" | "log_sum_exp" as function, arguments):
+                if any(str(given) in carried and is_risk(given, function) for given in arguments):
+                    return True
+    return False

@@ -10,6 +10,7 @@ from sandwich_stan.language import traits
 from sandwich_stan.language.analysis import Analysis
 from sandwich_stan.language.classify import Role
 from sandwich_stan.language.derive import derive
+from sandwich_stan.language.multipliers import multipliers
 from sandwich_stan.language.outcomes import Outcome
 from sandwich_stan.language.parser import Program, parse
 from sandwich_stan.language.pointwise import from_model_block, from_variable
@@ -138,6 +139,8 @@ def make_plan(
     priors = [term for term, verdict in analysis.verdicts.items() if verdict.role == "prior"]
     tying = [term for term in priors if traits.involves_container(flow, term)]
     statements = _statements_by_line(program)
+    others = {term: around for term, around in analysis.around.items() if term not in priors}
+    factors = multipliers(flow, analysis.outcomes, others)
     summands = tuple(
         Summand(
             place=source.place(term.line)
@@ -148,7 +151,7 @@ def make_plan(
             reason=verdict.reason,
             conditional=any(isinstance(outer, s.If | s.For | s.While) for outer in analysis.around[term]),
             constant=not any(map(flow.parameters, s.find(term, s.Name))),
-            multipliers=tuple(traits.multipliers(flow, analysis.outcomes, term, analysis.around[term])),
+            multipliers=tuple(dict.fromkeys(factors.get(term, ()))),
             replicable=term in pointwise.replicable,
             ties_parameters=term in tying,
             switch=pointwise.switches.index(term) if term in pointwise.switches else None,

@@ -1,5 +1,6 @@
 """Names and types. Every variable gets a name of its own, so that one table serves the whole program."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count
@@ -48,6 +49,12 @@ class Scope:
             for statement in program[block]:
                 if isinstance(statement, s.Declare):
                     self.declared[statement.name], self.block[statement.name] = statement.sized, block
+
+    def copy(self) -> "Scope":
+        """A scope in which to try code out, without using up this one's names."""
+        other = copy.copy(self)
+        other.declared, other.counters = dict(self.declared), set(self.counters)
+        return other
 
     def fresh(self, stem: str, sized: s.Sized | None = None) -> str:
         """Registers a variable, or a loop counter, under `stem` or the nearest name that is free."""

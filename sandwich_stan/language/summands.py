@@ -30,6 +30,14 @@ class _Splitter:
     def __init__(self, scope: Scope, flow: Flow) -> None:
         self.scope, self.flow = scope, flow
 
+    def _is_mean_or_inner_product(self, value: s.Expression) -> bool:
+        match value:
+            case s.Call("mean", (values,)):
+                return bool(self.flow.parameters(values) and self.flow.containers(values))
+            case s.Binary("*", left, right) if self.scope.rank(left) and not self.scope.rank(value):
+                return all(self.flow.parameters(x) and self.flow.containers(x) for x in (left, right))
+        return False
+
     def _holds_sum(self, value: s.Expression) -> bool:
         return any(
             densities.is_probability(node)
@@ -37,6 +45,7 @@ class _Splitter:
                 isinstance(node, s.Call)
                 and (node.function in _REDUCTIONS or node.function in self.scope.functions)
             )
+            or self._is_mean_or_inner_product(node)
             or (isinstance(node, s.Name) and node.name in self.flow.set_in_loop and not self.scope.rank(node))
             for node in s.find(value, s.Expression)
         ) or (
@@ -66,6 +75,8 @@ class _Splitter:
                 return (s.If(condition, part(then), part(otherwise), line=term.line),)
             case s.Call("sum", (values,)):
                 return part(values)
+            case s.Call("mean", (values,)) if self._is_mean_or_inner_product(term.core):
+                return part(values, s.Binary("/", s.Literal("1.0"), s.Call("num_elements", (values,))))
             case s.Call("log_mix", (weights, s.Name() as rows)) if self.scope.rank(rows) == 2:
                 counter = s.Name(self.scope.fresh(f"{s.PREFIX}each"))
                 each = part(s.Call("log_mix", (weights, s.Index(rows, (counter,)))))

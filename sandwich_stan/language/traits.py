@@ -1,6 +1,6 @@
-"""Facts about a program's terms that the statistics need: multipliers, and parameters tied to others."""
+"""Facts about a program's terms that the statistics need: which parameters are tied to others."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
@@ -8,51 +8,8 @@ from sandwich_stan.language.flow import Flow
 from sandwich_stan.language.outcomes import is_prior_density
 
 
-def multipliers(flow: Flow, outcomes: Collection[str], term: s.Term, around: s.Body) -> list[str]:
-    """The data containers that multiply a likelihood term, or that count its repeats."""
-    pairs = [(term.factor, term.core)] if term.factor else []
-    stack: list[s.Expression] = [term.core]
-    seen: set[str] = set()
-    while stack:  # Through the operations that keep a term a sum of log-likelihoods.
-        match stack.pop():
-            case s.Binary("*" | ".*", left, right):
-                pairs += [(left, right), (right, left)]
-                stack += [left, right]
-            case s.Binary("+" | "-", left, right) | s.Ternary(_, left, right):
-                stack += [left, right]
-            case s.Binary("/" | "./", inner, _) | s.Unary(_, inner) | s.Index(inner, _):
-                stack.append(inner)
-            case s.Call("to_vector" | "to_row_vector" | "to_array_1d" | "sum", (inner,)):
-                stack.append(inner)
-            case s.Name(name) if name not in seen:
-                seen.add(name)
-                stack += flow.values[name]
-    found = []
-    for factor, other in pairs:
-        has_density = bool(flow.probabilities(other))
-        if flow.parameters(other) and (has_density or flow.reads(other, outcomes)):
-            fixed = (part for part in _factors(factor) if not flow.parameters(part))
-            names = [name for part in fixed for name in flow.containers(part)]
-            # Without a density, data that multiply a difference may be a covariate or the outcome itself.
-            found += (
-                names
-                if has_density
-                else [name for name in names if name not in outcomes and _rank(flow, name) == 1]
-            )
-    for loop in around:
-        if isinstance(loop, s.For) and loop.variable not in s.names_in(loop.body):
-            found += flow.containers(loop.over)
-    return found
-
-
 def _rank(flow: Flow, name: str) -> int:
     return flow.scope.declared[name].type.rank
-
-
-def _factors(value: s.Expression) -> list[s.Expression]:
-    if isinstance(value, s.Binary) and value.operator in ("*", ".*"):
-        return _factors(value.left) + _factors(value.right)
-    return [value]
 
 
 def _containers(flow: Flow, parameters: Iterable[str]) -> set[str]:
@@ -94,7 +51,7 @@ def with_moving_transform(flow: Flow, parameters: Sequence[s.Declare]) -> set[st
     return _containers(flow, moving)
 
 
-def scaled(flow: Flow, body: s.Body) -> set[str]:
+def scaled(flow: Flow, body: tuple[s.Node, ...]) -> set[str]:
     """The container parameters that another parameter may multiply, as in a non-centred form."""
     found: set[str] = set()
     for node in s.find(body, s.Node):
@@ -109,6 +66,8 @@ def scaled(flow: Flow, body: s.Body) -> set[str]:
                 sides = node.arguments
         elif isinstance(node, s.Call) and node.function in flow.scope.functions:
             sides = node.arguments
+        elif isinstance(node, s.Call) and (plain := densities.without_glm(node)) is not node:
+            found |= scaled(flow, plain.arguments)
         varying = [flow.parameters(side) for side in sides if flow.parameters(side)]
         if len(varying) > 1:
             found |= _containers(flow, frozenset().union(*varying))

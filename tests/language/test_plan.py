@@ -162,3 +162,116 @@ def test_repeats_in_a_loop_count_as_a_multiplier(plan_of):
 def test_hints_of_group_level_parameters(plan_of, statements, hierarchical, scaled):
     plan = plan_of(statements)
     assert (plan.hierarchical, plan.scaled) == (hierarchical, scaled)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "{ real l = normal_lpdf(y[n] | 0, sigma); l *= g[n]; target += l; }",
+        "target += log(pow(exp(normal_lpdf(y[n] | 0, sigma)), g[n]));",
+        "target += f(y[n], sigma, g[n]);",
+        "{ real l = f(y[n], sigma, g[n]); target += l; }",
+        "target += g[n] * (y[n] * log(sigma) - sigma);",
+        "target += g[n] * log(sigma * u[n]);",
+        "rep_vector(y[n], g[n]) ~ normal(0, sigma);",
+        "{ int k = 0; while (k < g[n]) { y[n] ~ normal(0, sigma); k += 1; } }",
+    ],
+)
+def test_multipliers_in_other_spellings(plan_of, statement):
+    function = "real f(real y, real s, int k) { real l = normal_lpdf(y | 0, s); return k * l; }"
+    plan = plan_of(f"for (n in 1:N) {statement}", opening=f"functions {{ {function} }}{OPENING}")
+    assert {name for summand in plan.summands for name in summand.multipliers} == {"g"}
+
+
+def test_a_walk_along_ragged_rows_is_no_multiplier(plan_of):
+    plan = plan_of("int k = 1; for (j in 1:M) for (r in 1:first[j]) { y[k] ~ normal(0, sigma); k += 1; }")
+    assert [summand.multipliers for summand in plan.summands] == [()]
+
+
+WIDER = (
+    OPENING.replace("real s;", "real s; matrix[M, K] Z;")
+    .replace("real centre", "real half = N / 2.0; real centre")
+    .replace("vector[N] u;", "vector[N] u; vector<lower=s>[K] above;")
+)
+
+
+@pytest.mark.parametrize(
+    ("statement", "reason"),
+    [
+        ("target += M * log1m(Phi(s / sigma));", "may count rows"),
+        ("target += -half * log(sigma);", "number of rows"),
+        ("target += logistic_lcdf(Z * beta | 0, 1);", "the data Z"),
+        ("target += -sum(exp(Z * beta));", "the data Z"),
+        ("above ~ normal(Z[1:K] * beta, sigma);", "censored outcomes"),
+    ],
+)
+def test_terms_that_may_stand_for_more_rows_are_not_taken_as_prior(plan_of, statement, reason):
+    with pytest.raises(ProgramError, match=reason):
+        plan_of(LIKELIHOOD, statement, opening=WIDER)
+
+
+@pytest.mark.parametrize(
+    ("statements", "roles"),
+    [
+        ("target += normal_lpdf(u[n] | 0, sigma) - normal_lccdf(0 | 0, sigma);", ["prior", "prior"]),
+        ("u[n] ~ normal(1, sigma); target += -log(Phi(1 / sigma));", ["prior", "doubt"]),
+        ("target += -log(u[n]);", ["doubt"]),
+        ("target += -log1m_exp(-sigma);", ["likelihood"]),
+    ],
+)
+def test_a_prior_in_the_loop_over_rows_is_not_taken_as_likelihood(plan_of, statements, roles):
+    plan = plan_of(f"for (n in 1:N) {{ y[n] ~ normal(0, u[n]); {statements} }}")
+    assert [summand.role for summand in plan.summands] == ["likelihood", *roles]
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "for (n in 1:N) target += e[n] - log_sum_exp(e[n:N]);",
+        "real d = 0; for (n in 1:N) { d = log_sum_exp(d, e[n]); target += e[n] - d; }",
+        "real d = 0; for (n in 1:N) { d += exp(e[n]); target += g[n] * (e[n] - log(d)); }",
+        "for (i in 1:N) for (j in 1:N) y[i] ~ normal(beta[1] * y[j], sigma);",
+        "for (i in 1:N) y[i] - y ~ normal(0, sigma);",
+        "target += sum(e[first]); for (j in 1:M) target += -log_sum_exp(e[first[j]:second[j]]);",
+    ],
+)
+def test_terms_that_share_their_rows_are_joint(plan_of, statements):
+    assert "joint" in {summand.role for summand in plan_of("vector[N] e = X * beta;", statements).summands}
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "for (n in 2:N) target += log(sigma + sum(exp(-beta[1] * (y[n] - y[1:n - 1]))));",
+        "for (j in 1:M) { y[first[j]] ~ normal(0, sigma);"
+        "for (t in first[j] + K:second[j]) y[t] ~ normal(dot_product(y[t - K:t - 1], beta), sigma); }",
+        "target += -0.5 * (y - X * beta)' * (y - X * beta) / sigma ^ 2 - N * log(sigma);",
+        "target += -N * mean(square(y - X * beta));",
+        "target += normal_lpdf(y | beta[g], sigma) - normal_lccdf(0 | beta[g], sigma);",
+    ],
+)
+def test_likelihoods_that_split_into_rows(plan_of, statements):
+    assert {summand.role for summand in plan_of(statements).summands} == {"likelihood"}
+
+
+@pytest.mark.parametrize(
+    ("statements", "slot"),
+    [
+        (
+            "vector[N] e = X * beta;"
+            "for (j in 1:M) target += e[first[j]] - log_sum_exp(e[first[j]:second[j]]);",
+            "sandwich_slot_e[first[j]:second[j]]",
+        ),
+        (
+            "for (j in 1:M) { vector[K] e = X[first[j]:second[j]] * beta; target += e[1] - log_sum_exp(e); }",
+            "sandwich_slot_e",
+        ),
+    ],
+)
+def test_the_terms_of_one_choice_set_share_a_row(plan_of, statements, slot):
+    terms = plan_of(statements).derived.partition("The log-likelihood of each row")[2]
+    assert terms.count(f"int sandwich_slot = sandwich_latest({slot});") == 2
+
+
+def test_a_scale_inside_a_glm_is_a_hint(plan_of):
+    assert plan_of("y ~ normal_id_glm(sigma * X, 0, beta, 1);").scaled == {"beta"}
