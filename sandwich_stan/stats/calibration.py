@@ -94,7 +94,6 @@ def calibrate(
     draws: Array,
     mode: Optimum | None,
     *,
-    mle: Optimum | None = None,
     correction: str = "auto",
     root: str = "principal",
     power: float = 1.0,
@@ -102,53 +101,58 @@ def calibrate(
 ) -> Calibration:
     """The transform for unconstrained `draws` (..., d) from the posterior with the likelihood to `power`.
 
-    `mode` is the search for that posterior's mode, Jacobian included. `mle` is the search for the untempered
-    likelihood's maximum, and is run here if it is needed and not given.
+    `mode` is the search for that posterior's mode, Jacobian included, however that ended.
     """
     check_options(correction, root)
-    draws = draws.reshape(-1, model.dimension)
-    terms, names, mean = RowTerms(model, design, power), model.coordinate_names, draws.mean(axis=0)
-    smooth = mode is not None and mode.interior and not _has_kink(terms, [mode.point], mode.basis, prior=True)
-    if mode is not None and smooth:
-        start, basis, kinked = mode.point, mode.basis, False
-        found = doubts.shape_doubts(names, basis, draws)
-    else:
-        start, basis, found = mean, _basis_of(draws), []
-        places = [mean] if mode is None else [mean, mode.point]
-        kinked = _has_kink(terms, places, basis, prior=False)
+    terms, draws = RowTerms(model, design, power), draws.reshape(-1, model.dimension)
+    if mode is None or not mode.interior or _has_kink(terms, [mode.point], mode.basis, prior=True):
+        return _without_mode(terms, draws, mode, correction, root, is_loss)
+    found = doubts.shape_doubts(model.coordinate_names, mode.basis, draws)
+    if correction != "auto":
+        return _at_mle(terms, find_mle(terms, mode.point, mode.basis), correction, root, found)
 
-    if correction != "auto" and not kinked:
-        mle = mle or find_mle(terms, start, basis)
-        require_maximum(model, design, mle)
-        whitened = whiten(site_of_mle(terms, mle), correction)
-        transform = _transform(whitened, mle.point, root)
-        return Calibration(review(whitened, found), transform)
-
-    if mode is not None and smooth:
-        whitened = whiten(site_of_mode(terms, mode), correction, scale_free=is_loss)
-        # With an intercept for each cluster, the joint mode understates a scale, and so the draws' spread.
-        enough = len(draws) >= _DRAWS_A_PARAMETER * len(whitened.variance)
-        spread = _spread(whitened, draws) if whitened.split.effect_layers and enough else None
-        transform = _transform(whitened, mean, root, spread)
-        if is_loss and _is_off_centre(whitened, draws, mode):
-            transform = _recentred(transform, whitened)
-        return Calibration(review(whitened, found + prior_doubts(whitened, mle)), transform)
-
-    site = site_by_cloud(terms, mean, basis, prior=correction == "auto", kinked=kinked, passes=2)
-    whitened = whiten(site, correction, scale_free=is_loss or kinked)
-    off_centre = mode is not None and _is_off_centre(whitened, draws, mode)
-    if mode is not None and off_centre:
-        site = site_by_cloud(terms, mode.point, basis, prior=site.has_prior, kinked=kinked, passes=6)
-        whitened = whiten(site, correction, scale_free=is_loss or kinked)
-    if kinked:
-        found += kink_doubts(whitened)
-    elif not _has_kink(terms, places, basis, prior=True):
-        found.append(doubts.no_mode_doubt(names, basis, None if mode is None else mode.direction))
-    if correction == "auto":
-        found += prior_doubts(whitened, mle)
-    transform = _transform(whitened, mean, root, _spread(whitened, draws))
-    if off_centre:
+    whitened = whiten(site_of_mode(terms, mode), correction, scale_free=is_loss)
+    # With an intercept for each cluster, the joint mode understates a scale, and so the draws' spread.
+    enough = len(draws) >= _DRAWS_A_PARAMETER * len(whitened.variance)
+    spread = _spread(whitened, draws) if whitened.split.effect_layers and enough else None
+    transform = _transform(whitened, draws.mean(axis=0), root, spread)
+    if is_loss and _is_off_centre(whitened, draws, mode):
         transform = _recentred(transform, whitened)
+    return Calibration(review(whitened, found + prior_doubts(whitened)), transform)
+
+
+def _at_mle(terms: RowTerms, mle: Optimum, correction: str, root: str, found: list[str]) -> Calibration:
+    """The textbook recipe and its small-sample corrections."""
+    require_maximum(terms.model, terms.design, mle)
+    whitened = whiten(site_of_mle(terms, mle), correction)
+    transform = _transform(whitened, mle.point, root)
+    return Calibration(review(whitened, found), transform)
+
+
+def _without_mode(
+    terms: RowTerms, draws: Array, mode: Optimum | None, correction: str, root: str, is_loss: bool
+) -> Calibration:
+    """Take the curvature from the draws, since the posterior has kinks or no interior mode."""
+    mean, basis, auto = draws.mean(axis=0), _basis_of(draws), correction == "auto"
+    places = [mean] if mode is None else [mean, mode.point]
+    kinked = _has_kink(terms, places, basis, prior=False)
+    if not auto and not kinked:
+        return _at_mle(terms, find_mle(terms, mean, basis), correction, root, [])
+
+    def around(point: Array, passes: int) -> Whitened:
+        site = site_by_cloud(terms, point, basis, prior=auto, kinked=kinked, passes=passes)
+        return whiten(site, correction, scale_free=is_loss or kinked)
+
+    whitened = around(mean, passes=2)
+    if mode is not None and _is_off_centre(whitened, draws, mode):
+        whitened = around(mode.point, passes=6)
+    transform = _recentred(_transform(whitened, mean, root, _spread(whitened, draws)), whitened)
+    found = kink_doubts(whitened) if kinked else []
+    if not kinked and not _has_kink(terms, places, basis, prior=True):
+        direction = None if mode is None else mode.direction
+        found.append(doubts.no_mode_doubt(terms.model.coordinate_names, basis, direction))
+    if auto:
+        found += prior_doubts(whitened)
     cause = "likelihood has kinks" if kinked else "posterior has no smooth mode"
     note = f"The {cause}, so the curvature came from the draws."
     return Calibration(review(whitened, found, [note]), transform, "kink")

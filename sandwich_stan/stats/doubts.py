@@ -92,7 +92,7 @@ def _dominant_units(units: UnitScores, names: Sequence[str], loadings: Array) ->
         order = np.argpartition(-squares, thresholds.FEW_UNITS)
         top, next_largest = order[: thresholds.FEW_UNITS], squares[order[thresholds.FEW_UNITS]]
         # Only a rare category's own units bear on its coefficient, however many there are in all.
-        bearing = np.count_nonzero(squares > 0.01 * next_largest)
+        bearing = int(np.count_nonzero(squares > 0.01 * next_largest))
         if bearing and squares[top].sum() > thresholds.dominant_share(bearing) * squares.sum():
             top = top[np.argsort(-squares[top])]
             top = top[squares[top] > 0.05 * squares.sum()]

@@ -81,7 +81,7 @@ def split_directions(design: Design, rows: Array, scores_at: Callable[[Array], A
 
 def _typical(sizes: Array) -> float:
     """The median direction's squared scores, which one wild row cannot inflate."""
-    return float(max(np.median(sizes), 1e-3 * min(sizes[-1], 1.0), 1e-12))
+    return max(float(np.median(sizes)), 1e-3 * min(float(sizes[-1]), 1.0), 1e-12)
 
 
 def _own_directions(block: Array, standardize: Array, negligible: float) -> Array:

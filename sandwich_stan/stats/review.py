@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from sandwich_stan.stats import doubts, kinks, thresholds
-from sandwich_stan.stats.optimum import Optimum
 from sandwich_stan.stats.sandwich import Sandwich, Whitened, count_units, summarize
 from sandwich_stan.stats.sites import find_mle
 from sandwich_stan.stats.transform import floored, matrix_root
@@ -39,7 +38,7 @@ def review(whitened: Whitened, found: list[str], notes: list[str] | None = None)
     return replace(sandwich, doubts=tuple(found), notes=tuple(notes))
 
 
-def prior_doubts(whitened: Whitened, mle: Optimum | None) -> list[str]:
+def prior_doubts(whitened: Whitened) -> list[str]:
     """Conflict between prior and data, and a likelihood that only the prior keeps from running off."""
     site, shared = whitened.site, whitened.split.shared
     names, pull = site.terms.model.coordinate_names, whitened.rows.sum(axis=0)
@@ -53,7 +52,7 @@ def prior_doubts(whitened: Whitened, mle: Optimum | None) -> list[str]:
     )
     leans_on_prior = np.linalg.eigvalsh(site.prior)[-1] > thresholds.PRIOR_SHARE
     if not site.kinked and (leans_on_prior or np.linalg.norm(pull) > thresholds.PRIOR_PULL):
-        mle = mle or find_mle(site.terms, site.point, site.basis)
+        mle = find_mle(site.terms, site.point, site.basis)
         if mle.status == "receding":
             found.append(doubts.separation_doubt(names, mle, site.basis))
     return found

@@ -44,8 +44,6 @@ class Sandwich:
     score_variance: Array
     scores: Array
     degrees_of_freedom: float
-    influence: Array  # (units,) each unit's share of tr(I^-1 J)
-    leverage: Array | None  # (units,)
     model_based: Mask  # (d,) coordinates that rest in part on one unit, or on the prior alone
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
@@ -177,10 +175,6 @@ def summarize(whitened: Whitened) -> Sandwich:
     """Leave whitened coordinates. This reuses the memory of `whitened.rows`, so it comes last."""
     site, design = whitened.site, whitened.site.terms.design
     dual, power = dual_of(site.basis), site.terms.power
-    first = whitened.units[0]
-    # A window's share goes to the period at its middle.
-    middles = slice(first.layer.window // 2, first.layer.window // 2 + design.units)
-    influence = np.einsum("ij,ij->i", first.scores, first.scores)[middles]
     textbook = floored(design.outer_sum(whitened.rows))
     return Sandwich(
         point=site.point,
@@ -191,8 +185,6 @@ def summarize(whitened: Whitened) -> Sandwich:
         score_variance=dual.T @ textbook @ dual / (power**2 * design.rows),
         scores=multiply_in_place(whitened.rows, dual / power),
         degrees_of_freedom=whitened.degrees_of_freedom,
-        influence=influence / influence.sum(),
-        leverage=None if first.leverage is None else first.leverage[middles],
         model_based=shares_of(site.basis, whitened.split.fixed) > thresholds.MODEL_BASED_SHARE,
     )
 

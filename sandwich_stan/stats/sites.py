@@ -29,7 +29,7 @@ def site_by_cloud(
     likelihood, posterior = terms.gradients(prior=False), terms.gradients(prior=True)
     site = Site(terms, point, basis, np.zeros_like(basis), kinked, prior)
     for _ in range(passes):
-        variance = whiten(site, "none").full_variance + site.prior
+        variance: Array = whiten(site, "none").full_variance + site.prior
         # Few units leave some direction's variance near zero by chance, and a flat cloud sees no kinks.
         variance = floored(variance, 0.2 * np.median(np.linalg.eigvalsh(variance)))
         spread = thresholds.CLOUD_WIDTH * site.basis @ matrix_root(variance)

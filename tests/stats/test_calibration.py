@@ -79,7 +79,6 @@ def test_without_a_scale_parameter_the_leverage_corrections_are_hc2_and_hc3(regr
     found = regression("squared", x, y).estimate(correction)
     oracle = sm.OLS(y, x).fit(cov_type=kind)
     np.testing.assert_allclose(errors(found), oracle.bse, rtol=1e-6)
-    np.testing.assert_allclose(found.leverage, oracle.get_influence().hat_matrix_diag, rtol=1e-5)
 
 
 def test_cluster_jackknife_equals_leaving_each_cluster_out(regression):
