@@ -31,7 +31,7 @@ _MODULES = (
 
 
 @cache
-def _classes() -> dict[str, type]:
+def _classes() -> dict[str, Any]:
     modules = [import_module(f"sandwich_stan.{name}") for name in _MODULES]
     return {
         name: member
@@ -75,7 +75,7 @@ class Encoder:
             case pd.DataFrame():
                 return self._frame(value)
         kind: Any = type(value)
-        if _classes().get(kind.__name__) is not kind:
+        if kind not in _classes().values():
             raise StorageError(f"A result that holds a {type(value).__name__} cannot be saved.")
         names = [field.name for field in dataclasses.fields(kind) if field.init and field.name != "evaluator"]
         return {
