@@ -1,9 +1,9 @@
 """Three models of visits to the doctor. The sandwich mends a Poisson's intervals, but not its predictions."""
 
 import sandwich_stan as ss
-from sandwich_stan.workflow.bundled import DOCTOR_VISITS_CREDIT, doctor_visits
+from sandwich_stan.workflow.bundled import DOCTOR_VISITS_CREDIT
 
-data = doctor_visits()
+data = ss.doctor_visits()
 print(DOCTOR_VISITS_CREDIT, end="\n\n")
 
 programs = {

@@ -1,9 +1,9 @@
 """A Poisson regression of visits to the doctor, whose ordinary intervals are about three times too narrow."""
 
 import sandwich_stan as ss
-from sandwich_stan.workflow.bundled import DOCTOR_VISITS_CREDIT, doctor_visits
+from sandwich_stan.workflow.bundled import DOCTOR_VISITS_CREDIT
 
-data = doctor_visits()
+data = ss.doctor_visits()
 print(DOCTOR_VISITS_CREDIT)
 print("beta follows the columns of X:", ", ".join(data["X"]), end="\n\n")
 

@@ -113,6 +113,6 @@ class Diagnosis(Findings):
             return f"By the adjustment's estimate, {effect}.", "Report the adjusted intervals."
         return (
             f"The test finds no gap between I and J (p = {self.information_p_value:.2g}); "
-            f"as estimated, {effect}.",
+            f"by an estimate that may be noise, {effect}.",
             "The adjusted intervals remain the safe ones to report.",
         )

@@ -9,10 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from sandwich_stan.stats.design import Design
-from sandwich_stan.stats.likelihood import Array
+from sandwich_stan.stats.likelihood import Array, Mask
 
 # PSIS fits its tail to a fifth of the draws at most, and needs five there.
 FEWEST_DRAWS = 100
+# ArviZ takes a millisecond a unit. Beyond this many, units whose log weights all lie within EVEN_RANGE of one
+# another keep them raw: they have no heavy tail, and smoothing would move a score by less than 1e-5.
+ALWAYS_SMOOTHED = 2000
+EVEN_RANGE = 0.5
 
 
 def largest_pareto_k(draws: int) -> float:
@@ -39,10 +43,17 @@ def log_mean_exp(values: Array) -> Array:
         return np.log(np.exp(values - top).mean(axis=-1)) + top[..., 0]
 
 
-def smoothed_log_weights(removed: Array, efficiency: float) -> tuple[Array, Array]:
+def worth_smoothing(ranges: Array) -> Mask:
+    """Which units to smooth, from the range (units,) of each one's log weights."""
+    return ~(ranges < min(EVEN_RANGE, np.sort(ranges)[-ALWAYS_SMOOTHED:][0]))
+
+
+def smoothed_log_weights(
+    removed: Array, efficiency: float, smooth: Mask | bool = True
+) -> tuple[Array, Array]:
     """Normalised log weights (units, k) that take `removed` (units, k) from the log posterior, and Pareto k.
 
-    Where the weights have no tail to fit, as for a unit whose term is constant, they stay raw and k is 0.
+    They stay raw, with k = 0, outside `smooth` and where there is no tail to fit, as for a constant term.
     """
     from arviz_stats.base import array_stats
 
@@ -50,11 +61,12 @@ def smoothed_log_weights(removed: Array, efficiency: float) -> tuple[Array, Arra
     log_weights, pareto_k = np.empty_like(removed), np.zeros(len(removed))
     # ArviZ raises an error for a tail of equal values. It is at least this long, and of the least terms.
     tail = min(draws // 5, int(3 * np.sqrt(draws / efficiency)))
-    flat = (removed <= removed.min(axis=1, keepdims=True) + 1e-12).sum(axis=1) >= tail // 4
-    if not flat.all():
+    tied = (removed <= removed.min(axis=1, keepdims=True) + 1e-12).sum(axis=1)
+    raw = (tied >= tail // 4) | np.logical_not(smooth)
+    if not raw.all():
         with np.errstate(all="ignore"):
-            log_weights[~flat], pareto_k[~flat] = array_stats.psislw(removed[~flat], r_eff=efficiency)
-    log_weights[flat] = -removed[flat] - log_mean_exp(-removed[flat])[:, None] - np.log(draws)
+            log_weights[~raw], pareto_k[~raw] = array_stats.psislw(removed[~raw], r_eff=efficiency)
+    log_weights[raw] = -removed[raw] - log_mean_exp(-removed[raw])[:, None] - np.log(draws)
     return log_weights, np.where(np.isnan(pareto_k), np.inf, pareto_k)
 
 

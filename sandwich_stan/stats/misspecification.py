@@ -23,7 +23,7 @@ def interval_coverage(ratio: Array, prob: float) -> Array:
 
 def ellipsoid_coverage(eigenvalues: Array, prob: float) -> float:
     """The real coverage of a nominal `prob` ellipsoid, given the eigenvalues of I^-1 J."""
-    return 1 - chi_square_sum_tail(eigenvalues, chdtri(len(eigenvalues), 1 - prob))
+    return 1 - chi_square_sum_tail(eigenvalues, float(chdtri(len(eigenvalues), 1 - prob)))
 
 
 def spectrum(basis: Array, variance: Array) -> tuple[Array, Array]:

@@ -115,5 +115,5 @@ def _same_units(ours: Design, theirs: Design) -> bool:
         }
 
     # Of two clusterings that are equally coarse, the first is the one left out.
-    left_out = [pd.factorize(design.unit_of_row)[0] for design in (ours, theirs)]
-    return groupings(ours) == groupings(theirs) and np.array_equal(*left_out)
+    first, other = (pd.factorize(design.unit_of_row)[0] for design in (ours, theirs))
+    return groupings(ours) == groupings(theirs) and np.array_equal(first, other)

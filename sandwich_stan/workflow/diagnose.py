@@ -8,7 +8,7 @@ from sandwich_stan.results.base import DEFAULT_PROB, tail_probabilities
 from sandwich_stan.results.diagnosis import Diagnosis
 from sandwich_stan.results.fit import SandwichFit
 from sandwich_stan.stats.convergence import ess_bulk
-from sandwich_stan.stats.derivatives import dual_of, slopes, whitening
+from sandwich_stan.stats.derivatives import dual_of, slopes
 from sandwich_stan.stats.design import Design
 from sandwich_stan.stats.information_test import has_enough_units, information_test
 from sandwich_stan.stats.misspecification import (
@@ -30,7 +30,7 @@ _NOTES = {
     "kink": f"The likelihood has kinks, so I is the inverse of the draws' covariance. {_NO_TEST}",
     "loss": "A loss has no scale of its own, so the ordinary intervals are those of the loss tempered by the "
     f"trace rule, and the eigenvalues are scaled to a mean of 1. {_NO_TEST}",
-    "regular": f"There is no interior MLE, so I and J are taken at the posterior's mode. {_NO_TEST}",
+    "regular": f"There is no interior MLE, so I is the inverse of the draws' covariance. {_NO_TEST}",
 }
 
 
@@ -52,8 +52,8 @@ def diagnose(fit: SandwichFit, *, prob: float = DEFAULT_PROB) -> Diagnosis:
         basis, scores = peak.basis, design.weighted(peak.scores)
         variance = design.outer_sum(scores)
     else:
-        information = fit.information
-        basis = whitening(information.curvature * design.rows)
+        # Unlike the likelihood's curvature, the draws have a spread where only the prior holds a parameter.
+        information, basis = fit.information, root
         scores = information.scores @ basis
         variance = basis.T @ information.score_variance @ basis * design.rows
     eigenvalues, directions = spectrum(basis, variance)

@@ -17,8 +17,10 @@ from sandwich_stan.stats.leave_out import (
     largest_pareto_k,
     relative_efficiency,
     smoothed_log_weights,
+    worth_smoothing,
 )
 from sandwich_stan.stats.predictive import pit_bounds
+from sandwich_stan.stats.thresholds import FIXED_EFFECTS_SHARE
 from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.peak import ordinary_points, power_of
 from sandwich_stan.workflow.sampling import draw_posterior
@@ -106,16 +108,20 @@ def importance_sample(
     efficiency = relative_efficiency(model.constrain(flat).reshape(*points.shape[:2], -1))
     scores, in_sample, pareto_k = np.empty((3, design.units))
     mean_terms, bounds = np.zeros(design.rows), np.empty((2, values))
+    lowest, highest = np.full(design.units, np.inf), np.full(design.units, -np.inf)
     with spill(design.units, np.float64) as totals, spill(values, np.int8) as signs:
-        for block in blocks(count, max(design.rows, values) // 4):
+        for block in blocks(count, max(design.rows, values)):
             terms = model.terms(flat[block])
             mean_terms += terms.sum(axis=0) / count
-            totals.append(scoring.totals(terms))
+            held = scoring.totals(terms)
+            lowest, highest = np.minimum(lowest, held.min(axis=1)), np.maximum(highest, held.max(axis=1))
+            totals.append(held)
             signs.append(observations.signs(flat[block]).T)
+        smooth = worth_smoothing((highest - lowest) * power / scoring.copies)
         for units in blocks(design.units, count):
             held = totals.read(units)
             log_weights, pareto_k[units] = smoothed_log_weights(
-                scoring.removed(held, units, power), efficiency
+                scoring.removed(held, units, power), efficiency, smooth[units]
             )
             scores[units] = scoring.scores(held, units, log_weights)
             in_sample[units] = scoring.scores(held, units)
@@ -144,12 +150,19 @@ def leave_out(
     first = importance_sample(model, points, scoring, power_of(result), observations)
     predictions, pareto_k = first.predictions, first.pareto_k
     limit = largest_pareto_k(len(ordinary_points(result)))
+    warnings = []
+    if result.record.route != "multilevel" and len(result.model_based) >= FIXED_EFFECTS_SHARE * design.units:
+        # Such weights have no variance, though the estimate of k often fails to show it.
+        pareto_k[scoring.counts > 0] = np.inf
+        warnings.append(
+            "Each unit has a parameter of its own, so one that is left out is predicted from the prior, and "
+            "the figures depend on that prior's width. A multilevel model would learn it."
+        )
     failed = np.flatnonzero(pareto_k > limit)
 
     def named(units: np.ndarray) -> str:
         return listing([design.unit_name(unit) for unit in units])
 
-    warnings = []
     if design.layers[0].window > 1:
         warnings.append("Each period is predicted from its neighbours too, which flatters a forecast.")
     folds = min(refits, len(failed))
@@ -183,10 +196,10 @@ def noise_doubts(predictions: Predictions, scoring: Scoring) -> list[str]:
     noisy = np.flatnonzero(~(predictions.effective_draws >= FEWEST_EFFECTIVE_DRAWS))
     if not len(noisy):
         return []
+    names = listing([scoring.design.unit_name(unit) for unit in noisy.tolist()])
     return [
-        f"The score of {listing([scoring.design.unit_name(unit) for unit in noisy])} rests on fewer than "
-        f"{FEWEST_EFFECTIVE_DRAWS} draws, so it is noisy and probably too low. The model finds such a unit "
-        "surprising; more draws would sharpen the figure."
+        f"The score of {names} rests on fewer than {FEWEST_EFFECTIVE_DRAWS} draws, so it is noisy and "
+        "probably too low. The model finds such a unit surprising; more draws would sharpen the figure."
     ]
 
 

@@ -21,7 +21,7 @@ def outcome_scale(model: Model, point: np.ndarray) -> OutcomeScale:
     """Where a statement is not of the bare outcome, integrate some rows' densities at `point` (d,)."""
     outcomes = model.outcomes()
     try:
-        modelled = model.replicate(point[None], 0)[0]
+        modelled, _, modelled_rows = model.replicate(point[None], 0)
     except ProgramError:
         modelled = None
     if len(outcomes) != 1 or model.rows.multipliers is not None:
@@ -29,7 +29,9 @@ def outcome_scale(model: Model, point: np.ndarray) -> OutcomeScale:
     ((name, y),) = outcomes.items()
     whole = np.issubdtype(y.dtype, np.integer)
     distinct = np.unique(y[model.rows.positions]) if y.shape == (model.rows.length,) else ()
-    if len(distinct) <= 2 or (whole if modelled is None else np.isin(modelled, y).all()):
+    if len(distinct) <= 2 or (whole and modelled is None):
+        return OutcomeScale(modelled, None)
+    if modelled is not None and np.array_equal(modelled, y[model.rows.positions[modelled_rows]]):
         return OutcomeScale(modelled, None)
 
     def row_mass(value: float) -> float:

@@ -44,10 +44,11 @@ def check_predictions(
         raise OptionError("adjusted is True, but a tempered fit has no adjusted draws. Leave it out.")
     draws = result.draws if adjusted else result.ordinary or result.draws
     rng = random_stream(job.seed, "predictions")
+    doubts: list[str] = []
     with (job if new_data is None else job.with_data(new_data)).open() as model:
         require_density(model, "Checking predictions")
         if new_data is None:
-            points, design, doubts = draws.points.reshape(draws.count, -1), result.design, []
+            points, design = draws.points.reshape(draws.count, -1), result.design
         else:
             points = carry_draws(model, draws)
             design, doubts = carry_design(model, getattr(result.evaluator, "options", None))

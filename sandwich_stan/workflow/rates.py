@@ -37,6 +37,7 @@ class Reference:
     trace_rate: float
     sd: np.ndarray  # (p,): the sandwich's, on the parameters' own scale. NaN where it is model-based.
     route: Route
+    model_based: tuple[str, ...]
     doubts: tuple[str, ...]
 
 
@@ -55,6 +56,7 @@ def find_reference(analysis: Analysis, arguments: Mapping[str, Any]) -> Referenc
             trace_rate(estimate.curvature, estimate.score_variance),
             np.where(table.get("model_based", False), np.nan, table["se_sandwich"]),
             "regular",
+            estimate.model_based,
             estimate.warnings,
         )
     return _by_sampling(analysis, arguments)
@@ -73,6 +75,7 @@ def _by_sampling(analysis: Analysis, arguments: Mapping[str, Any]) -> Reference:
         trace_rate(covariance, sandwich),
         sd,
         fit.record.route,
+        fit.model_based,
         fit.warnings,
     )
 

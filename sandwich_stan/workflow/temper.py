@@ -126,4 +126,5 @@ def _temper(analysis: Analysis, eta: float | str, target: Any, arguments: Mappin
         eta=rate,
         rule=rule,
         sd_sandwich=reference.sd if reference else None,
+        model_based=reference.model_based if reference else (),
     )

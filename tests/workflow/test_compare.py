@@ -6,6 +6,7 @@ from scipy import stats
 
 import sandwich_stan as ss
 from sandwich_stan.errors import OptionError, SandwichWarning
+from sandwich_stan.stats import leave_out
 
 RUN = {"seed": 1, "chains": 2}
 
@@ -36,6 +37,14 @@ def test_independent_rows_agree_with_arviz(fits):
     assert table["dse"].tolist() == pytest.approx([0, np.sqrt(300 * difference.var())])
     assert table.loc["poisson", "p_vuong"] < 0.001
     assert table["warnings"].tolist() == ["", ""]
+
+
+def test_leaving_even_weights_raw_changes_next_to_nothing(fits, monkeypatch):
+    smoothed = fits["poisson"].assess()
+    monkeypatch.setattr(leave_out, "ALWAYS_SMOOTHED", 10)
+    screened = fits["poisson"].assess(refits=0)
+    assert (screened.pareto_k == 0).sum() > 100
+    assert screened.elpd == pytest.approx(smoothed.elpd, abs=1e-4)
 
 
 def test_tic_agrees_with_statsmodels(fits, counts):
@@ -169,6 +178,19 @@ def test_a_multilevel_model_predicts_new_groups(programs):
     assert len(diagnosis.influence) == 30
     with pytest.raises(OptionError, match="does not apply to a multilevel model"):
         ss.temper(programs / "mixed_effects.stan", data, "trace")
+
+
+@pytest.mark.filterwarnings("ignore::sandwich_stan.SandwichWarning")
+def test_units_with_their_own_intercepts_are_all_refitted():
+    cluster = np.arange(60) % 6
+    rng = np.random.default_rng(7)
+    data = {"X": np.column_stack([rng.normal(size=60), np.eye(6)[cluster]]), "y": rng.normal(size=60)}
+    row = ss.compare({"fixed": ss.sample("normal_regression", data, cluster=cluster, **RUN)}, refits=2).iloc[
+        0
+    ]
+    assert row["refitted"] == 6
+    assert "predicted from the prior" in row["warnings"]
+    assert "up to 3 at a time" in row["warnings"]
 
 
 def test_a_loaded_fit_answers_the_same(fits, tmp_path):

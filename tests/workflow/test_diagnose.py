@@ -67,12 +67,20 @@ def test_a_strong_prior_breaks_the_normal_limit():
 
 
 @pytest.mark.filterwarnings("ignore::sandwich_stan.SandwichWarning")
-def test_separation_is_diagnosed_at_the_mode():
+def test_separation_is_diagnosed_from_the_draws():
     x = np.linspace(-1, 1, 40)
     data = {"X": np.column_stack([np.ones(40), x]), "y": x > 0}
     found = ss.sample("logistic_regression", data, **RUN).diagnose()
     assert np.isnan(found.information_p_value)
     assert "no interior MLE" in str(found)
+
+
+@pytest.mark.filterwarnings("ignore::sandwich_stan.SandwichWarning")
+def test_a_parameter_that_only_the_prior_holds():
+    data = regression(300, lambda X: 1)
+    found = ss.sample("normal_regression", data | {"X": data["X"] * [1, 1, 0]}, **RUN).diagnose()
+    assert found.eigenvalues[-1] == pytest.approx(0, abs=1e-6)
+    assert found.made_of(-1) == "beta[3]"
 
 
 def test_a_kinked_fit_takes_its_curvature_from_the_draws(programs):
