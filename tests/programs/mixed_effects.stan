@@ -4,8 +4,9 @@ data {
   int<lower=1> K;
   matrix[N, K] X;
   vector[N] y;
-  // 1 centred, 2 non-centred, 3 offset and multiplier, 4 a fixed prior, 5 a random walk
-  int<lower=1, upper=5> form;
+  // 1 centred, 2 non-centred, 3 offset and multiplier, 4 a fixed prior, 5 a random walk,
+  // 6 a prior written as one sum, 7 a sum-to-zero constraint
+  int<lower=1, upper=7> form;
   real<lower=0> fixed_scale;
   int<lower=0> J;
   array[N] int group;
@@ -20,14 +21,15 @@ parameters {
   vector[K] beta;
   real<lower=0> sigma;
   vector<lower=0>[J > 0 && form != 4] tau;
-  vector<multiplier=(form == 3 ? tau[1] : 1)>[J] a;
+  vector<multiplier=(form == 3 ? tau[1] : 1)>[form == 7 ? 0 : J] a;
+  array[form == 7] sum_to_zero_vector[max(J, 1)] balanced;
   vector<lower=0>[L > 0] omega;
   vector[L] c;
   vector<lower=0>[S > 0] smoothness;
   vector[S] s;
 }
 transformed parameters {
-  vector[J] effect = form == 2 ? tau[1] * a : a;
+  vector[J] effect = form == 2 ? tau[1] * a : form == 7 ? balanced[1] : a;
 }
 model {
   vector[N] mu = X * beta;
@@ -44,6 +46,10 @@ model {
     } else if (form == 5) {
       a[1] ~ std_normal();
       a[2:J] ~ normal(a[1:(J - 1)], tau[1]);
+    } else if (form == 6) {
+      target += -0.5 * dot_self(a / tau[1]) - J * log(tau[1]);
+    } else if (form == 7) {
+      balanced[1] ~ normal(0, tau[1]);
     } else {
       a ~ normal(0, tau[1]);
     }

@@ -7,9 +7,10 @@ import sandwich_stan as ss
 from sandwich_stan.errors import DrawsError, EstimationError, OptionError, ProgramError
 from sandwich_stan.stats.design import build_design
 from sandwich_stan.workflow.job import prepare
+from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.structure import find_structure
 
-CENTRED, NON_CENTRED, MULTIPLIER, FIXED_PRIOR, RANDOM_WALK = range(1, 6)
+CENTRED, NON_CENTRED, MULTIPLIER, FIXED_PRIOR, RANDOM_WALK, ONE_SUM, SUM_TO_ZERO = range(1, 8)
 SHORT = {"chains": 2, "iter_warmup": 300, "iter_sampling": 1000, "seed": 1, "show_progress": False}
 
 # Short chains on a funnel may diverge, and these tests are of other things.
@@ -73,7 +74,7 @@ def test_each_form_has_its_groups_as_units(program, form):
     assert structure.names("group-level") == ["a"]
     assert structure.names("global")[:2] == ["beta", "sigma"]
     assert (structure.design.unit_labels[structure.design.unit_of_row] == data["group"]).all()
-    assert "30 groups of a" in str(structure)
+    assert "30 groups of a" in structure.design.description
 
 
 @pytest.mark.parametrize(
@@ -102,6 +103,30 @@ def test_an_outer_level_with_too_few_groups_is_left_to_the_model_with_a_doubt(pr
     assert structure.names("spanning") == ["omega", "c"]
     assert same_groups(structure.design.unit_of_row, data["group"])
     assert "c has only 3 groups" in structure.doubts[0]
+
+
+@pytest.mark.parametrize("form", [RANDOM_WALK, ONE_SUM, SUM_TO_ZERO])
+def test_groups_that_the_prior_ties_together_are_still_the_units(program, form):
+    data = mixed(40, 10, form, slopes=0.8)
+    fit = ss.sample(program, data, **SHORT)
+    assert same_groups(fit.design.unit_of_row, data["group"])
+    assert "effect" in fit.model_based
+    assert ("tau" in fit.model_based) == (form != ONE_SUM)  # A sum of squares is split by element.
+    table = fit.summary()
+    assert table.loc["beta[2]", "sd_adjusted"] == pytest.approx(0.86 / np.sqrt(40), rel=0.25)
+    assert table.loc["beta[1]", "ratio"] < 1.25
+
+
+def test_a_prior_that_no_term_shows_is_refused(program, monkeypatch):
+    monkeypatch.setattr(Model, "group_terms", lambda self, points: np.zeros((len(points), 0)))
+    with pytest.raises(ProgramError, match="prior of a cannot be split by group"):
+        structure_of(program, mixed(form=CENTRED))
+
+
+def test_a_spline_with_few_rows_stays_model_based_with_a_warning(program):
+    with pytest.warns(ss.SandwichWarning, match="intervals of s, .* are not calibrated"):
+        fit = ss.sample(program, mixed(0, 60, basis=6), **SHORT)
+    assert set(fit.model_based) == {"smoothness", "s"}
 
 
 def test_crossed_factors_both_supply_units(program):

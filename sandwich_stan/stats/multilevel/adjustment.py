@@ -7,7 +7,7 @@ import numpy as np
 from sandwich_stan.errors import DrawsError, EstimationError
 from sandwich_stan.stats import thresholds
 from sandwich_stan.stats.derivatives import dual_of, symmetric
-from sandwich_stan.stats.doubts import unit_doubts
+from sandwich_stan.stats.doubts import listed, unit_doubts
 from sandwich_stan.stats.labels import Codes
 from sandwich_stan.stats.leverage import inflate
 from sandwich_stan.stats.likelihood import Array, Mask
@@ -71,7 +71,7 @@ def adjust(
     # Crossed groupings each add their excess over the model's own variance. None may take any away.
     identity = np.eye(width)
     root = matrix_root(identity + sum(floored(each.matrix, 1.0) - identity for each in variances))
-    nu = structure.groupings[0].groups - 1
+    nu = structure.units - 1
 
     followers = chart.followers(draws)
     shifts = Transform(np.zeros(width), root, nu).apply(whitened, rng) - whitened
@@ -97,8 +97,21 @@ def adjust(
         score_variance=dual.T @ (identity + sum(each.matrix - identity for each in variances)) @ dual,
         scores=first.scores[order] @ dual,
         degrees_of_freedom=nu,
-        doubts=(*structure.doubts, *doubts),
+        doubts=(*structure.doubts, *_unadjusted_doubts(model, structure, chart), *doubts),
     )
+
+
+def _unadjusted_doubts(model: Hierarchy, structure: Structure, chart: Chart) -> list[str]:
+    """Without groups, the spanning values are likely to be what the analysis is about."""
+    left = np.setdiff1d(structure.spanning_values, chart.adjusted)
+    if not len(left) or any(x.members or x.name in structure.roles for x in structure.groupings):
+        return []
+    names = list(dict.fromkeys(model.owners[coordinate] for coordinate in left))
+    return [
+        f"The intervals of {listed(names)}, and of what depends on them, are not calibrated: those values "
+        f"are too many for {structure.units:,} units, or their posterior is too far from normal, as under a "
+        "horseshoe prior. To calibrate them, use fewer, with a fixed prior."
+    ]
 
 
 def _check_size(structure: Structure, draws: int) -> None:
@@ -130,12 +143,12 @@ def _choose_chart(model: Hierarchy, structure: Structure, draws: Array) -> Chart
     width = len(leading) + len(values)
     if (
         len(values)
-        and structure.groupings[0].groups >= thresholds.UNITS_A_SPANNING_VALUE * width
+        and structure.units >= thresholds.UNITS_A_SPANNING_VALUE * width
         and structure.groupings[-1].partition.count * width**2 <= _MOST_CURVATURE_ENTRIES
         and len(draws) >= _draws_needed(width)
     ):
         chart = Chart(draws, Roles(leading, values, held, structure.scales))
-        if _roughness(model, chart, draws) <= thresholds.SPANNING_ROUGHNESS:
+        if structure.spanning_is_centred or _roughness(model, chart, draws) <= thresholds.SPANNING_ROUGHNESS:
             return chart
     return Chart(draws, Roles(leading, values[:0], held, structure.scales))
 
@@ -158,10 +171,17 @@ def _variance(
     """W, from products of the two halves' scores, whose Monte Carlo errors are independent and cancel."""
     count = max(_SCORED_DRAWS, _DRAWS_A_COEFFICIENT * (len(chart.adjusted) + 2 * scorer.slots))
     parts = [scorer.estimate(spread(half, count), chart, followers) for half, followers in crosswise]
-    curvatures = (parts[0].curvatures + parts[1].curvatures) / 2
+    curvatures = _agreed(parts[0].curvatures, parts[1].curvatures)
     (first, leverage), (second, _) = (inflate(part.influence(skewness), curvatures, 0.5) for part in parts)
     first, second = first - first.mean(axis=0), second - second.mean(axis=0)
     shares, directions = np.linalg.eigh((parts[0].prior_curvature + parts[1].prior_curvature) / 2)
     prior = (directions * np.clip(shares, 0.0, 1.0)) @ directions.T
     scores = (parts[0].scores + parts[1].scores) / 2
     return _Variance(symmetric(first.T @ second) + prior, scores, (first + second) / 2, leverage)
+
+
+def _agreed(first: Array, second: Array) -> Array:
+    """The mean of two estimates (G, a, a), less its share of noise, which would pass for leverage."""
+    mean = (first + second) / 2
+    signal, total = np.einsum("gij,gij->g", first, second), np.einsum("gij,gij->g", mean, mean)
+    return mean * (np.maximum(signal, 0) / np.maximum(total, np.finfo(float).tiny))[:, None, None]

@@ -1,6 +1,6 @@
 """Groupings: partitions of the rows into units, each with the parameters whose values stay in one unit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from sandwich_stan.stats.multilevel.sparsity import Partition
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """Units that are independent, given every parameter but `members`. The outermost member comes first."""
+    """Units that are independent, given every parameter but `members`."""
 
+    name: str  # the outermost level's parameter, or "cluster" for the user's labels
     members: tuple[str, ...]
     partition: Partition
 
@@ -37,8 +38,8 @@ class GroupFinder:
 
     def __init__(self, probe: Probe, latents: list[str]) -> None:
         self.probe, self.latents = probe, latents
-        self._alone = {name: Grouping((name,), probe.partition([name])) for name in latents}
-        self.separable = sorted(filter(probe.separates, latents), key=self._levels, reverse=True)
+        self._alone = {name: Grouping(name, (name,), probe.partition([name])) for name in latents}
+        self.separable = sorted(filter(probe.separates, latents), key=self.levels, reverse=True)
 
     def natural(self) -> list[Grouping]:
         """The outermost grouping of each nest of levels that has enough units. Several are crossed."""
@@ -55,13 +56,19 @@ class GroupFinder:
                 wider = self._attach(self._with(name, grouping))
                 largest = max(self.probe.rows / 2, grouping.partition.sizes.max())
                 if self._is_usable(wider, crossed=bool(found)) and wider.partition.sizes.max() <= largest:
-                    grouping = wider
+                    grouping = wider if wider.groups < grouping.groups else replace(wider, name=grouping.name)
             found.append(grouping)
         return found
 
-    def within(self, clusters: Codes) -> Grouping:
+    def tied(self) -> list[Grouping]:
+        """The groups of parameters whose prior or constraint ties their elements together."""
+        levels = {name: self.probe.tied_levels(name) for name in self.latents if name not in self.separable}
+        found = [self.within(codes, name) for name, codes in levels.items() if codes is not None]
+        return [grouping for grouping in found if self._is_usable(grouping, crossed=True)]
+
+    def within(self, clusters: Codes, label: str = "cluster") -> Grouping:
         """The given clusters (n,) as units, with every parameter whose values stay in one."""
-        grouping = Grouping((), self.probe.partition([], clusters))
+        grouping = Grouping(label, (), self.probe.partition([], clusters))
         for name in self.separable:
             wider = self._with(name, grouping, clusters)
             if self._may_join(name, grouping) and wider.partition.filled == grouping.partition.filled:
@@ -85,7 +92,9 @@ class GroupFinder:
 
     def _with(self, name: str, grouping: Grouping, clusters: Codes | None = None) -> Grouping:
         members = (name, *grouping.members)
-        return Grouping(members, self.probe.partition(members, clusters))
+        return Grouping(
+            name if clusters is None else grouping.name, members, self.probe.partition(members, clusters)
+        )
 
     def _attach(self, grouping: Grouping, clusters: Codes | None = None) -> Grouping:
         """Add the other parameters that have a value for each unit, such as a free intercept or scale."""
@@ -95,13 +104,13 @@ class GroupFinder:
             members = (*grouping.members, name)
             partition = self.probe.partition(members, clusters)
             if partition.filled == grouping.partition.filled and self.probe.separates(name):
-                grouping = Grouping(members, partition)
+                grouping = Grouping(grouping.name, members, partition)
         return grouping
 
     def _may_join(self, name: str, grouping: Grouping) -> bool:
         return name in self.seeds() or any(other in grouping.members for other in self._linked(name))
 
-    def _levels(self, name: str) -> int:
+    def levels(self, name: str) -> int:
         return int(self._alone[name].partition.of_coordinate.max()) + 1
 
     def _moves_rows(self, name: str) -> bool:

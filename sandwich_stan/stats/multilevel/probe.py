@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from sandwich_stan.errors import EstimationError
+from sandwich_stan.stats.derivatives import slopes
 from sandwich_stan.stats.labels import Codes
 from sandwich_stan.stats.likelihood import Array, Likelihood, Mask
 from sandwich_stan.stats.multilevel.sparsity import Footprint, Partition, connect, footprint
@@ -99,6 +100,25 @@ class Probe:
         halves = self._rng.random((6, group.max() + 1))[:, group] < 0.5
         gradients = self.model.log_density(np.array([self.point, *(self.stepped(own[x]) for x in halves)]))[1]
         return bool((np.isclose(gradients[1:, own], gradients[0, own], rtol=1e-11, atol=0) | halves).all())
+
+    def tied_levels(self, name: str) -> Codes | None:
+        """Each row's level (n,), if the rows read one element each of a parameter that does not separate.
+
+        That is so under a sum-to-zero constraint. Rows of one level respond in proportion to any move.
+        """
+        own = self.coordinates[name]
+        moves = np.zeros((self.model.dimension, 3))
+        moves[own] = self.steps[own, None] * self._rng.normal(size=(len(own), 3))
+        changes = slopes(self.model.terms, self.point, moves, 0.01)
+        lengths = np.copysign(np.linalg.norm(changes, axis=1), changes[:, 0])
+        if not (np.isfinite(lengths) & (lengths != 0)).all():
+            return None
+        directions = changes / lengths[:, None]
+        order = np.argsort(directions[:, 1])
+        levels = np.empty(self.rows, dtype=np.int64)
+        levels[order] = np.append(0, np.cumsum(np.abs(np.diff(directions[order], axis=0)).max(axis=1) > 1e-4))
+        # Rounding may strand a row whose term hardly moves.
+        return levels if levels.max() < 1.1 * len(self.columns_of(name)) else None
 
     def prior_gradient(self, points: Array) -> Array:
         return self.model.log_density(points, power=0.0)[1]

@@ -33,9 +33,14 @@ class Structure:
     global_coordinates: Codes
     spanning_values: Codes  # latent values that reach across units
     spanning_scales: Codes  # their prior's parameters, of which single units say nothing
+    spanning_is_centred: bool  # those parameters move no unit's terms, so they bend no ridge
     scales: Codes  # the coordinates that act only through latent values, of either kind
     rescaled: dict[str, Rescaled]
     doubts: tuple[str, ...] = ()
+
+    @property
+    def units(self) -> int:
+        return min(grouping.groups for grouping in self.groupings)
 
     def names(self, role: str) -> list[str]:
         return [name for name, held in self.roles.items() if held == role]
@@ -49,7 +54,7 @@ class Structure:
         lines = [
             f"{text}: {', '.join(self.names(role))}" for role, text in headings.items() if self.names(role)
         ]
-        return "\n".join([*lines, self.design.description, *self.doubts])
+        return "\n".join(lines)
 
 
 def analyse(model: Hierarchy, design: Design, hints: Hints) -> Structure | None:
@@ -81,7 +86,7 @@ def _arrange(probe: Probe, design: Design, latents: list[str]) -> Structure | No
     hyper = probe.idle(shared, probe.joined(spanning), within_units) if spanning else everything[:0]
     values = np.setdiff1d(probe.joined(spanning), hyper)
     _check_spanning(probe, spanning, values)
-    if not local and not len(hyper) and all(name not in finder.separable for name in spanning):
+    if not local and not len(hyper) and not finder.separable:
         # Coefficients whose prior merely reads the likelihood's own scale: the joint mode exists.
         return None
     global_coordinates = np.setdiff1d(shared, np.append(values, hyper))
@@ -103,9 +108,10 @@ def _arrange(probe: Probe, design: Design, latents: list[str]) -> Structure | No
         global_coordinates=global_coordinates,
         spanning_values=values,
         spanning_scales=hyper,
+        spanning_is_centred=len(probe.idle(hyper, hyper[:0], within_units)) == len(hyper),
         scales=np.append(probe.idle(global_coordinates, probe.joined(latents), rows), hyper),
         rescaled={name: found for name in local if (found := _rescaled(probe, name))},
-        doubts=tuple(_left_to_the_model(finder, name) for name in spanning if name in finder.seeds()),
+        doubts=tuple(_left_to_the_model(finder, name) for name in spanning if name in finder.separable),
     )
 
 
@@ -117,21 +123,30 @@ def _choose_groupings(finder: GroupFinder, design: Design) -> list[Grouping]:
         raise _too_few(finder.alone(grouped[0]), finder.count_global(finder.alone(grouped[0])))
     given = [layer.index for layer in design.layers if not layer.crossed and not layer.is_rows]
     if not given or design.kind == "periods":
-        groupings = natural or [finder.within(np.arange(design.rows))]
+        groupings = _outermost(natural + finder.tied()) or [finder.within(np.arange(design.rows), "row")]
     else:
         uncovered = [x for x in natural if not any(x.lies_within(clusters) for clusters in given)]
         if natural and len(uncovered) == len(natural):
             raise OptionError(
-                f"cluster splits the groups of {natural[0].members[0]}: rows that share one of its values "
+                f"cluster splits the groups of {natural[0].name}: rows that share one of its values "
                 "are in different clusters, so those are not independent. Leave cluster out, to take "
                 f"the {natural[0].groups:,} groups as units, or give labels that keep each group whole."
             )
         groupings = [*map(finder.within, given), *uncovered]
-    return sorted(groupings, key=lambda grouping: grouping.groups)
+    return sorted(groupings, key=lambda grouping: grouping.partition.filled)
+
+
+def _outermost(groupings: list[Grouping]) -> list[Grouping]:
+    """Drop those that lie within another."""
+    kept: list[Grouping] = []
+    for grouping in sorted(groupings, key=lambda x: (x.partition.filled, -len(x.members))):
+        if not any(grouping.lies_within(outer.partition.of_row) for outer in kept):
+            kept.append(grouping)
+    return kept
 
 
 def _too_few(grouping: Grouping, parameters: int) -> EstimationError:
-    source = f"{grouping.members[0]} has" if grouping.members else "There are"
+    source = "There are" if grouping.name == "row" else f"{grouping.name} has"
     return EstimationError(
         f"{source} only {grouping.groups:,} independent groups, but the sandwich needs more groups than the "
         f"{parameters:,} global parameters. Report the ordinary posterior, or give the levels ordinary "
@@ -145,8 +160,9 @@ def _check_units(groupings: list[Grouping], parameters: int, latents: list[str])
             f"Every parameter is a latent value ({', '.join(latents)}) or a part of their prior that no one "
             "unit informs, so there is nothing for the sandwich to adjust. Report the ordinary posterior."
         )
-    if groupings[0].groups <= parameters:
-        raise _too_few(groupings[0], parameters)
+    for grouping in groupings:
+        if grouping.groups <= parameters:
+            raise _too_few(grouping, parameters)
 
 
 def _check_spanning(probe: Probe, names: list[str], values: Codes) -> None:
@@ -204,7 +220,7 @@ def _rescaled(probe: Probe, name: str) -> Rescaled | None:
 
 def _left_to_the_model(finder: GroupFinder, name: str) -> str:
     return (
-        f"{name} has only {finder.alone(name).groups:,} groups, too few to be units. Dependence within them "
+        f"{name} has only {finder.levels(name):,} groups, too few to be units. Dependence within them "
         "is taken as the model has it, so intervals for what varies mostly between them rest on the model."
     )
 
@@ -214,9 +230,12 @@ def _describe(design: Design, groupings: list[Grouping]) -> Design:
     given = sum(not layer.crossed and not layer.is_rows for layer in design.layers)
     if len(groupings) == given or (not given and groupings[0].partition.sizes.max() == 1):
         return design
-    names = [x.members[0] if x.members else f"clustering {i + 1}" for i, x in enumerate(groupings)]
-    labels = {f"{name} group": x.partition.of_row + 1 for name, x in zip(names, groupings, strict=True)}
-    counted = " and ".join(f"{x.groups:,} groups of {name}" for name, x in zip(names, groupings, strict=True))
+    names = [x.name for x in groupings]
+    keys = [
+        f"{name} group" if names.count(name) == 1 else f"{name} {i + 1} group" for i, name in enumerate(names)
+    ]
+    labels = {key: x.partition.of_row + 1 for key, x in zip(keys, groupings, strict=True)}
+    counted = " and ".join(f"{x.groups:,} groups of {x.name}" for x in groupings)
     description = (
         f"The unit is the outermost group: {counted}, taken as independent."
         if len(groupings) == 1
@@ -225,6 +244,6 @@ def _describe(design: Design, groupings: list[Grouping]) -> Design:
     return replace(
         build_design(design.rows, labels, cluster=list(labels)),
         description=description,
-        degrees_of_freedom=groupings[0].groups - 1,
+        degrees_of_freedom=min(x.groups for x in groupings) - 1,
         frequency=design.frequency,
     )
