@@ -27,7 +27,7 @@ def _data(family, covariates, outcome, group=None, level=None, basis=None, centr
         data[count] = 0 if codes is None else int(codes.max()) + 1
         data[name] = np.ones(rows, dtype=int) if codes is None else codes + 1
     data["y"] = outcome if family == NORMAL else np.zeros(0)
-    data["count"] = np.zeros(0, dtype=int) if family == NORMAL else outcome.astype(int)
+    data["events"] = np.zeros(0, dtype=int) if family == NORMAL else outcome.astype(int)
     return data | {"S": basis.shape[1], "B": basis}
 
 
@@ -78,27 +78,38 @@ def spline(rng, *, groups):
 
 
 def pseudo_true(simulate, groups=40_000):
-    """Maximize the logistic or Poisson marginal likelihood of one very large data set, by quadrature."""
+    """Maximize the logistic or Poisson marginal likelihood of one very large data set.
+
+    Each group's intercept is integrated out by Gauss-Hermite quadrature around its own mode.
+    """
     data = simulate(np.random.default_rng(0), groups=groups)
-    covariates, counts = data["X"].reshape(groups, -1, data["K"]), data["count"].reshape(groups, -1, 1)
-    nodes = np.linspace(-6, 6, 121)
+    x, y = data["X"].reshape(groups, -1, data["K"]), data["events"].reshape(groups, -1, 1)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(11)
+    logistic = data["family"] == LOGISTIC
+    mean_of = expit if logistic else np.exp
+    mode = np.zeros((groups, 1))
 
     def loss(parameters):
-        value, gradient = 0.0, np.zeros_like(parameters)
-        for block in np.array_split(np.arange(groups), groups // 500):
-            x, y = covariates[block], counts[block]
-            eta = (x @ parameters[:-1])[:, :, None] + parameters[-1] * nodes
-            if data["family"] == LOGISTIC:
-                mean, cumulant = expit(eta), np.logaddexp(0, eta)
-            else:
-                mean = cumulant = np.exp(eta)
-            joint = (y * eta - cumulant).sum(axis=1) - nodes**2 / 2
-            marginal = logsumexp(joint, axis=1, keepdims=True)
-            residuals = (y - mean) * np.exp(joint - marginal)[:, None]
-            value -= marginal.sum()
-            gradient[:-1] -= np.einsum("gi,gik->k", residuals.sum(axis=2), x)
-            gradient[-1] -= residuals.sum(axis=(0, 1)) @ nodes
-        return value / groups, gradient / groups
+        fixed, variance = (x @ parameters[:-1])[:, :, None], np.exp(2 * parameters[-1])
+        step = np.inf
+        while np.abs(step).max() > 1e-6:
+            mean = mean_of(fixed + mode[:, None])
+            curvature = (mean * (1 - mean) if logistic else mean).sum(axis=1) + 1 / variance
+            step = np.clip(((y - mean).sum(axis=1) - mode / variance) / curvature, -0.5, 0.5)
+            mode[:] += step
+        effects = mode + nodes / np.sqrt(curvature)
+        eta = fixed + effects[:, None]
+        joint = (y * eta - (np.logaddexp(0, eta) if logistic else np.exp(eta))).sum(axis=1)
+        joint += np.log(weights) + (nodes**2 - effects**2 / variance - np.log(variance * curvature)) / 2
+        marginal = logsumexp(joint, axis=1, keepdims=True)
+        shares = np.exp(joint - marginal)
+        residuals = ((y - mean_of(eta)) * shares[:, None]).sum(axis=2)
+        gradient = np.append(
+            np.einsum("gi,gik->k", residuals, x), (shares * (effects**2 / variance - 1)).sum()
+        )
+        return -marginal.mean(), -gradient / groups
 
-    best = minimize(loss, np.append(BETA, 0.7), jac=True, method="BFGS", options={"gtol": 1e-4}).x
-    return {"beta": best[:-1], "tau": np.abs(best[-1:])}
+    best = minimize(loss, np.append(BETA, 0.0), jac=True, method="BFGS", options={"gtol": 1e-4})
+    if not best.success:
+        raise RuntimeError(f"The pseudo-true parameter was not found: {best.message}")
+    return {"beta": best.x[:-1], "tau": np.exp(best.x[-1:])}
