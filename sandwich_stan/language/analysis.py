@@ -117,7 +117,11 @@ class Analysis:
             self.sources.add(name)
         self._refresh()
         self.outcomes = {
-            name: replace(outcome, rearranged=name in self.rearranged)
+            name: replace(
+                outcome,
+                size=self.flow.size_text(self.scope.declared[name].shape[0]),
+                rearranged=name in self.rearranged,
+            )
             for name, outcome in self.outcomes.items()
         }
 

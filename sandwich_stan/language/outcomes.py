@@ -16,6 +16,7 @@ class Outcome:
     family: str = ""  # The distribution that has it as its variate, where one has.
     noise: str = ""  # That distribution's last argument.
     censored: bool = False  # Only tail probabilities read it.
+    size: str = ""  # Its first size, as declared.
     rearranged: bool = False  # Transformed data made it in a way that hides which row is which.
 
 

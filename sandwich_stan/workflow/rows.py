@@ -190,14 +190,15 @@ def _line_up(
         related = bool(first.family) and other.family == first.family
         if each is main:
             place[each.slots] = each.index(axis)
+        elif related and other.censored != first.censored and other.size != first.size:
+            # No row is both censored and observed, even if there happen to be as many of each.
+            place[each.slots] = length + each.index(0)
+            length += shape[0]
+            unlabelled = "the program holds censored and observed rows apart"
         elif own_length in shape and not (first.rearranged or other.rearranged):
             place[each.slots] = each.index(axis if shape == main.used.shape else shape.index(own_length))
         elif related and other.noise == first.noise and each.used.size <= MOST_STARTING_VALUES:
             place[each.slots] = main.positions(axis)[0]
-        elif related and other.censored != first.censored:  # No row is both censored and observed.
-            place[each.slots] = length + each.index(0)
-            length += shape[0]
-            unlabelled = "the program holds censored and observed rows apart"
         else:
             raise ProgramError(
                 f"{plan.source.name} models {first.name} ({own_length:,} rows, "
