@@ -25,6 +25,8 @@ parameters {
 model {
   beta ~ normal(beta_prior_mean, beta_prior_sd);
   phi ~ lognormal(0, log_phi_prior_sd);
+  // Past 1e15 the density is rounding error, in which a chain can stick. This factor keeps it away.
+  phi ~ exponential(1e-7);
   y ~ neg_binomial_2_log_glm(X, 0, beta, phi);
 }
 generated quantities {

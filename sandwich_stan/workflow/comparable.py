@@ -45,7 +45,7 @@ def check_fits(fits: Mapping[str, PosteriorResult]) -> None:
             )
 
 
-def check_assessments(assessments: Mapping[str, Assessment]) -> None:
+def check_assessments(fits: Mapping[str, PosteriorResult], assessments: Mapping[str, Assessment]) -> None:
     """The checks of what the programs do with the outcome."""
     (first_name, first), *others = assessments.items()
     for name, other in others:
@@ -56,6 +56,11 @@ def check_assessments(assessments: Mapping[str, Assessment]) -> None:
             )
         if not _same(first.multipliers, other.multipliers):
             raise OptionError(f"{pair} multiply their rows' terms by different weights. Give both the same.")
+        if not fits[name].record.outcomes and not _same(first.scale.modelled, other.scale.modelled):
+            raise OptionError(
+                f"{pair} compute different outcomes from their data, so their densities cannot be compared. "
+                "Give both the same outcome, as a variable of the data block."
+            )
         wrong = [(key, one.scale.wrong_mass) for key, one in ((first_name, first), (name, other))]
         wrong = [(key, mass) for key, mass in wrong if mass is not None]
         if len(wrong) == 1 or (wrong and not _same(first.scale.modelled, other.scale.modelled)):

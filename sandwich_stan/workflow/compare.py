@@ -35,7 +35,7 @@ def compare(fits: Mapping[str, PosteriorResult], *, refits: int | None = None) -
     check_fits(fits)
     options = {} if refits is None else {"refits": refits}
     assessments = {name: fit.assess(**options) for name, fit in fits.items()}
-    check_assessments(assessments)
+    check_assessments(fits, assessments)
 
     ranked = sorted(assessments, key=lambda name: -assessments[name].elpd.sum())
     best, scoring = assessments[ranked[0]], Scoring.of(fits[ranked[0]].design)

@@ -47,16 +47,18 @@ def outcome_scale(model: Model, point: np.ndarray) -> OutcomeScale:
                 return -np.inf
             return -np.inf if np.isnan(term) else term
 
-        def mass_from(least: float) -> float:
+        def mass_between(least: float, most: float) -> float:
             def restricted(at: float) -> float:
                 at = round(at) if whole else at
-                return log_density(at) if at >= least else -np.inf
+                return log_density(at) if least <= at <= most else -np.inf
 
             return total_mass(restricted, value, y.std())
 
-        mass = mass_from(-np.inf)
-        # A density written by hand need not say that it is for positive values only.
-        return mass_from(0) if mass > 1 + TOLERANCE and y.min() >= 0 else mass
+        mass = mass_between(-np.inf, np.inf)
+        if modelled is None and mass > 1 + TOLERANCE:
+            # A density written by hand need not state its support, which holds at least the observed range.
+            return max(mass_between(y.min(), y.max()), 1.0)
+        return mass
 
     lowest = _LEAST_CUT_MASS if modelled is None or whole else 1 - TOLERANCE
     masses, sound = [], 0

@@ -7,6 +7,7 @@ import sandwich_stan as ss
 from sandwich_stan.engine import build, data, runs
 from sandwich_stan.errors import DataError
 from sandwich_stan.workflow import bundled
+from sandwich_stan.workflow.job import prepare
 
 
 def zero_inflated(d, p):
@@ -125,3 +126,10 @@ def test_the_doctor_visits_are_overdispersed():
     assert visits["X"].shape == (4406, 8)
     ratio = ss.optimize("poisson_regression", visits, correction="none").summary()["ratio"]
     assert (ratio.min(), ratio.max()) == pytest.approx((2.6, 3.7), abs=0.06)
+
+
+def test_rounding_gives_the_negative_binomial_no_false_peak():
+    with prepare("negative_binomial_regression", small_data(""), seed=1).open() as model:
+        points = np.array([[1, 0, log_phi] for log_phi in (0, *range(30, 60))], dtype=float)
+        values = model.log_density(points)[0]
+    assert (values[1:] < values[0]).all()
