@@ -107,13 +107,26 @@ def read_files(paths: Sequence[Path], names: Collection[str] | None, most_values
 
 
 def _read_tree(tree: Any, names: Collection[str] | None) -> Draws:
-    posterior = getattr(tree, "posterior", None)
-    if posterior is None or not {"chain", "draw"} <= set(posterior.dims):
-        raise DrawsError("The DataTree needs a group `posterior`, with the dimensions chain and draw.")
+    posterior: Any = getattr(tree, "posterior", None)
+    if not {"chain", "draw"} <= set(getattr(posterior, "dims", ())):
+        raise DrawsError(
+            "The DataTree needs a group `posterior`, with the dimensions chain and draw. Give the whole tree."
+        )
 
     def values(variable: Any) -> np.ndarray:
         array = variable.transpose("chain", "draw", ...).to_numpy()
         return np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array.astype(float)
+
+    def at_draws(stat: Any) -> Any:
+        """Chains or draws may have been dropped from the posterior alone."""
+        try:
+            cut = [axis for axis in ("chain", "draw") if stat.sizes[axis] != posterior.sizes[axis]]
+            return stat.sel({axis: posterior[axis].to_numpy() for axis in cut})
+        except (KeyError, IndexError):
+            raise DrawsError(
+                f"The DataTree's sample_stats has no {stat.name} for some of the posterior's draws. Select "
+                "the same chains and draws in both groups."
+            ) from None
 
     stats = getattr(getattr(tree, "sample_stats", None), "data_vars", {})
     return Draws(
@@ -121,7 +134,7 @@ def _read_tree(tree: Any, names: Collection[str] | None) -> Draws:
             name: values(v) for name, v in posterior.data_vars.items() if names is None or name in names
         },
         sample_stats={
-            column: values(stats[name]) for name, column in SAMPLER_COLUMNS.items() if name in stats
+            column: values(at_draws(stats[name])) for name, column in SAMPLER_COLUMNS.items() if name in stats
         },
     )
 

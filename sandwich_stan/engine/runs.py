@@ -55,7 +55,7 @@ def sample(build: Build, values: Mapping[str, Any], **arguments: Any) -> Draws:
                 fit = _run(data, lambda: _model(build).sample(data, **arguments))
             except (RuntimeError, TimeoutError) as error:
                 raise StanFailure(_explain(error, Path(arguments["output_dir"]))) from None
-            except (ValueError, TypeError) as error:
+            except (ValueError, TypeError, FileExistsError, NotADirectoryError, PermissionError) as error:
                 raise OptionError(f"CmdStanPy refused the sampler's arguments: {error}") from error
         return read_files([Path(name) for name in fit.csv_files], None, most_values=np.inf)
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from sandwich_stan.engine.draws import read_draws
 from sandwich_stan.errors import DrawsError
+from sandwich_stan.results.base import Result
 from sandwich_stan.results.fit import SandwichFit
-from sandwich_stan.workflow.adjustment import make_fit, survey_posterior
+from sandwich_stan.workflow.adjustment import check_draw_count, make_fit, survey_posterior
 from sandwich_stan.workflow.analysis import Analysis, begin_with_draws, deliver
 from sandwich_stan.workflow.job import prepare
 from sandwich_stan.workflow.optima import posterior_of
@@ -68,6 +69,7 @@ def adjust(
         with stage("Reading and checking the draws", show_progress):
             draws = read_draws(fit, {name: tuple(model.shapes[name]) for name in model.parameters})
             points = unconstrain_draws(model, draws.variables)
+            check_draw_count(points)
             objective = posterior_of(model, analysis.design.weights)
             notes = check_provenance(
                 model, objective, points, draws.sample_stats.get("lp__"), _remedy(analysis)
@@ -81,8 +83,13 @@ def adjust(
 
 def _refuse_adjusted_tree(fit: Any) -> None:
     """Of this package's own trees, only those of a posterior have the sampler's columns."""
+    if isinstance(fit, Result):
+        raise DrawsError(
+            f"The fit is a {type(fit).__name__}, not a sampler's draws. To adjust a SandwichFit under other "
+            "options, give its to_arviz(adjusted=False)."
+        )
     ours = getattr(fit, "attrs", {}).get("inference_library") == "sandwich_stan"
-    if ours and not hasattr(fit, "sample_stats"):
+    if ours and hasattr(fit, "posterior") and not hasattr(fit, "sample_stats"):
         raise DrawsError(
             "This tree holds draws that were adjusted already, or bootstrap refits, and no posterior. "
             "Give to_arviz(adjusted=False)."

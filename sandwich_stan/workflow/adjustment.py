@@ -51,11 +51,15 @@ def survey_posterior(analysis: Analysis, power: float, starts: Iterable[np.ndarr
     return modes
 
 
-def adjust_posterior(analysis: Analysis, posterior: Posterior, power: float = 1.0) -> Adjustment:
-    """Adjust draws from the posterior whose likelihood was raised to `power`."""
-    count = posterior.points.shape[0] * posterior.points.shape[1]
+def check_draw_count(points: np.ndarray) -> None:
+    count = points.shape[0] * points.shape[1]
     if count < FEWEST_DRAWS:
         raise DrawsError(f"There are {count} draws, too few for an interval. Give some hundreds or more.")
+
+
+def adjust_posterior(analysis: Analysis, posterior: Posterior, power: float = 1.0) -> Adjustment:
+    """Adjust draws from the posterior whose likelihood was raised to `power`."""
+    check_draw_count(posterior.points)
     rng = random_stream(analysis.model.job.seed, "tails")
     if analysis.structure is None:
         return _adjust_by_mode(analysis, posterior, power, rng)

@@ -91,6 +91,8 @@ def _worst_row(
             return None
         # The one-sided slopes differ where a row's kink, or a solver's noise, blurs the difference.
         blur = (np.abs(ahead - 2 * centre + behind) + 1e-14 * np.abs(centre)) / _STEP
+        # A parameter that is many standard errors from zero cannot take so short a step exactly.
+        blur += 1e-15 * sum(np.abs(column * x) for column, x in zip(scores.T, point, strict=True)) / _STEP
         allowed = _TOLERANCE * (np.abs(actual) + np.abs(actual[counted]).mean()) + blur
         excess = np.where(counted, np.nan_to_num(np.abs(emitted - actual) - allowed, nan=np.inf), 0)
     row = int(excess.argmax())

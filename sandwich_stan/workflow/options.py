@@ -6,10 +6,11 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from sandwich_stan.errors import OptionError
 from sandwich_stan.stats.calibration import check_options
-from sandwich_stan.stats.design import Design, build_design
+from sandwich_stan.stats.design import MOST_CLUSTERINGS, Design, build_design
 
 if TYPE_CHECKING:
     from sandwich_stan.workflow.model import Model
@@ -36,6 +37,7 @@ class Options:
 
 def resolve(options: Options, model: "Model") -> Design:
     """Line the options up with the likelihood's rows."""
+    _check_order(options, model)
     return build_design(
         model.rows,
         model.job.data,
@@ -46,6 +48,31 @@ def resolve(options: Options, model: "Model") -> Design:
         strata=options.strata,
         frequency=options.frequency,
     )
+
+
+def _check_order(options: Options, model: "Model") -> None:
+    """Rows match by position, so refuse a Series whose index has the outcome's rows in another order."""
+    data = model.job.data
+    outcomes = {
+        name: data[name].index
+        for name in model.outcomes()
+        if isinstance(data.get(name), pd.Series | pd.DataFrame)
+    }
+    for option in ("cluster", "time", "weights", "strata", "frequency") if outcomes else ():
+        given = getattr(options, option)
+        for item in given[:MOST_CLUSTERINGS] if isinstance(given, list | tuple) else [given]:
+            column = data.get(item) if isinstance(item, str) else item
+            for name, index in outcomes.items():
+                if isinstance(column, pd.Series) and _is_reordered(column.index, index):
+                    raise OptionError(
+                        f"The pandas index of {option} has the rows of {name} in another order, so they may "
+                        f"not line up. Add .loc[{name}.index] to match them by label, or .to_numpy() to "
+                        "match them by position."
+                    )
+
+
+def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
+    return len(index) == len(other) and not index.equals(other) and set(index) == set(other)
 
 
 def choose_seed(seed: Any) -> int:

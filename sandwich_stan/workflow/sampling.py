@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sandwich_stan.workflow.model import Model
 
 _DEFAULT_CHAINS = 4
+_LEAST_COUNTS = {"chains": 1, "iter_sampling": 1, "iter_warmup": 0, "thin": 1, "threads_per_chain": 1}
 # With any of these the user has taken charge of where chains start, or of the metric.
 _OWN_WARMUP = (
     "inits",
@@ -58,7 +59,7 @@ class Posterior:
 def check_arguments(arguments: Mapping[str, Any]) -> None:
     """Refuse what CmdStanPy would refuse only later, and what would leave no posterior to adjust."""
     runs.check_arguments(arguments)
-    for name, least in (("chains", 1), ("iter_sampling", 1), ("iter_warmup", 0), ("thin", 1)):
+    for name, least in _LEAST_COUNTS.items():
         value = arguments.get(name)
         whole = isinstance(value, (int, np.integer)) and not isinstance(value, bool)
         if value is not None and not (whole and value >= least):  # type: ignore[operator]
@@ -116,6 +117,7 @@ def _curvature_settings(
         or has_unit_vectors(model)  # The sampler's coordinates are then not the mode's.
         or any("." in name for name in model.parameters)  # A tuple's members make no initial value.
         or any(name in given for name in _OWN_WARMUP)
+        or np.iterable(given.get("chain_ids"))  # CmdStanPy finds a chain's inits only if the ids count up.
         or not given.get("adapt_engaged", True)
         or given.get("iter_warmup", _SHORTEST_TUNING) < _SHORTEST_TUNING
     ):

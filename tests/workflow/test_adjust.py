@@ -133,3 +133,35 @@ def test_true_draws_are_never_refused_whatever_the_scale_and_rounding():
                 arviz_base.from_dict({"posterior": posterior, **stats}), "normal_regression", data
             )
             np.testing.assert_allclose(fit.stan_variable("sigma", False), posterior["sigma"].ravel())
+
+
+@pytest.fixture(scope="module")
+def sampled():
+    rng = np.random.default_rng(0)
+    counts = {"X": np.ones((200, 1)), "y": rng.poisson(3, 200)}
+    return counts, ss.sample("poisson_regression", counts, chains=2, iter_sampling=600, seed=1)
+
+
+@pytest.mark.parametrize("kept", [{"draw": slice(100, None)}, {"chain": [1]}])
+def test_draws_may_be_dropped_from_the_posterior_alone(sampled, kept):
+    counts, fit = sampled
+    tree = fit.to_arviz(adjusted=False)
+    whole = ss.adjust(tree.isel(kept), "poisson_regression", counts)
+    tree["posterior"] = tree.posterior.to_dataset().isel(kept)
+    alone = ss.adjust(tree, "poisson_regression", counts)
+    np.testing.assert_array_equal(alone.draws.points, whole.draws.points)
+    assert alone.record.notes == whole.record.notes
+
+
+def test_a_tree_that_is_cut_wrongly_or_a_result_is_refused(sampled):
+    counts, fit = sampled
+    tree, uneven = fit.to_arviz(adjusted=False), fit.to_arviz(adjusted=False).copy()
+    uneven["sample_stats"] = tree.sample_stats.to_dataset().isel(draw=slice(100, None))
+    for given, message in [
+        (fit, r"SandwichFit.*to_arviz\(adjusted=False\)"),
+        (tree.posterior, "whole tree"),
+        (tree.isel(draw=slice(0)), "0 draws"),
+        (uneven, "same chains and draws"),
+    ]:
+        with pytest.raises(DrawsError, match=message):
+            ss.adjust(given, "poisson_regression", counts)

@@ -172,6 +172,7 @@ def test_progress_goes_to_standard_error_and_can_be_silenced(capfd):
         ({"iter_samples": 10}, "Did you mean iter_sampling"),
         ({"chains": 0}, "chains is 0"),
         ({"iter_sampling": 1.5}, "iter_sampling is 1.5"),
+        ({"threads_per_chain": "2"}, "threads_per_chain is '2'"),
         ({"fixed_param": True}, "fixed_param"),
         ({"seed": "one"}, "seed is 'one'"),
         ({"correction": None}, "correction"),
@@ -180,3 +181,14 @@ def test_progress_goes_to_standard_error_and_can_be_silenced(capfd):
 def test_bad_arguments_are_refused_before_the_program_is_read(arguments, message):
     with pytest.raises(OptionError, match=message):
         ss.sample("no such program.stan", {}, **arguments)
+
+
+def test_chain_ids_need_not_count_up():
+    fit = ss.sample("poisson_regression", counts(200), seed=1, chains=2, chain_ids=[2, 5], iter_sampling=400)
+    assert fit.stan_variable("beta").shape == (800, 3)
+
+
+def test_an_output_folder_that_cannot_be_made_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(OptionError, match="draws"):
+        ss.sample("poisson_regression", counts(200), chains=1, output_dir=tmp_path / "file" / "draws")
