@@ -18,6 +18,7 @@ _INPUTS = "PROGRAM is a .stan file or a bundled program's name. DATA is a Stan J
 @options.correction
 @options.root
 @options.sampler
+@options.show_progress
 @options.table
 @options.files
 def sample(program: str, data: str, **given: Any) -> None:
@@ -33,6 +34,7 @@ def sample(program: str, data: str, **given: Any) -> None:
 @options.seed
 @options.correction
 @options.root
+@options.show_progress
 @options.table
 @options.files
 def adjust(program: str, data: str, csv_files: tuple[str, ...], **given: Any) -> None:
@@ -49,7 +51,9 @@ def adjust(program: str, data: str, csv_files: tuple[str, ...], **given: Any) ->
 @options.dependence
 @options.seed
 @options.correction
-@click.option("--inits", metavar="FILE", help="Initial values.")
+@options.root
+@options.inits
+@options.show_progress
 @options.table
 def optimize(program: str, data: str, **given: Any) -> None:
     """Find the MLE and its sandwich standard errors, without sampling."""
@@ -76,6 +80,7 @@ def optimize(program: str, data: str, **given: Any) -> None:
 @options.correction
 @options.root
 @options.sampler
+@options.show_progress
 @options.table
 @options.files
 def temper(program: str, data: str, eta: str, target: tuple[str, ...], **given: Any) -> None:

@@ -54,16 +54,35 @@ def _likelihood(texts: tuple[str, ...]) -> str | list[int]:
 
 
 class OutputFile(click.Path):
-    """A file to write. A mistake in its folder is caught now, not after an hour of sampling."""
+    """A file to write. A mistake in its folder is caught now, not after an hour of sampling.
 
-    def __init__(self) -> None:
+    It replaces only a file of its own `kind`, which starts with `signature`. So a slip in the order of the
+    arguments cannot cost a program, its data or a saved fit.
+    """
+
+    def __init__(self, kind: str = "file", signature: bytes = b"") -> None:
         super().__init__(dir_okay=False, path_type=Path)
+        self.kind, self.signature = kind, signature
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        folder = Path(value).absolute().parent
+        path = Path(value).expanduser()
+        folder = path.absolute().parent
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             self.fail(f"The folder {folder} does not exist, or cannot be written to.", param, ctx)
-        return super().convert(value, param, ctx)
+        super().convert(path, param, ctx)
+        if path.is_file():
+            with path.open("rb") as file:
+                if not self.signature.startswith(file.read(len(self.signature))):
+                    self.fail(
+                        f"That would replace {value}, which is not a {self.kind}. Choose another name.",
+                        param,
+                        ctx,
+                    )
+        return path
+
+
+RESULT_FILE = OutputFile("saved result", b"\x89HDF")
+REPORT_FILE = OutputFile("report", b"<!DOCTYPE html>")
 
 
 def _spare_samplers_files(path: Path) -> Path:
@@ -71,9 +90,10 @@ def _spare_samplers_files(path: Path) -> Path:
     from sandwich_stan.engine.stan_csv import ADJUSTED_MARK, read_header
 
     for existing in path.parent.glob(f"{glob.escape(path.name.removesuffix('.csv'))}_[0-9]*.csv"):
-        with existing.open(errors="replace") as file:
-            if ADJUSTED_MARK not in read_header(file)[0]:
-                raise click.BadParameter(f"That could replace {existing}. Choose another name.")
+        if existing.is_file():
+            with existing.open(errors="replace") as file:
+                if ADJUSTED_MARK not in read_header(file)[0]:
+                    raise click.BadParameter(f"That could replace {existing}. Choose another name.")
     return path
 
 
@@ -135,6 +155,14 @@ root = click.option(
     help="The transform's matrix root.  [default: principal]",
 )
 
+inits = click.option(
+    "--inits", metavar="FILE|RADIUS", callback=_converted(number_or_text), help="Initial values."
+)
+
+show_progress = click.option(
+    "--show-progress/--no-show-progress", default=None, help="[default: only for long work]"
+)
+
 sampler = _together(
     click.option("--chains", type=int, help="[default: 4]"),
     click.option("--parallel-chains", type=int, help="[default: as many as there are cores]"),
@@ -142,15 +170,13 @@ sampler = _together(
     click.option("--iter-warmup", type=int, help="Warmup iterations a chain."),
     click.option("--iter-sampling", type=int, help="Draws a chain.  [default: 1000]"),
     click.option("--thin", type=int, help="Keep one draw in this many."),
-    click.option(
-        "--inits", metavar="FILE|RADIUS", callback=_converted(number_or_text), help="Initial values."
-    ),
+    inits,
     click.option("--metric", metavar="diag_e|dense_e|unit_e", help="NUTS's metric."),
     click.option("--step-size", type=float, help="The initial step size."),
     click.option("--adapt-delta", type=float, help="The acceptance rate that warmup aims at."),
     click.option("--max-treedepth", type=int, help="The deepest tree that NUTS may build."),
     click.option("--timeout", type=float, help="Seconds after which a chain is stopped."),
-    click.option("--show-progress/--no-show-progress", default=None, help="[default: only for long work]"),
+    click.option("--output-dir", metavar="FOLDER", help="Keep CmdStan's own, unadjusted files here."),
 )
 
 table_format = click.option(
@@ -186,7 +212,7 @@ stan_csv = click.option(
 )
 
 files = _together(
-    click.option("--save", "-o", type=OutputFile(), help="Save the result, for summary, compare and report."),
-    click.option("--report", type=OutputFile(), help="Write an HTML report."),
+    click.option("--save", "-o", type=RESULT_FILE, help="Save the result, for summary, compare and report."),
+    click.option("--report", type=REPORT_FILE, help="Write an HTML report."),
     stan_csv,
 )

@@ -1,5 +1,6 @@
 """The commands that read saved results. They need no CmdStan."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +22,14 @@ def summary(result: str, **given: Any) -> None:
 
 @click.command()
 @click.argument("result")
-@click.argument("html", required=False, type=options.OutputFile())
+@click.argument("html", required=False, type=options.REPORT_FILE)
 def report(result: str, html: Path | None) -> None:
     """Write a saved result's HTML report.
 
     Without HTML, the report of fit.nc goes to fit.html.
     """
     loaded = ss.load(result)
-    target = html or Path(result).with_suffix(".html")
-    if target.exists() and target.samefile(result):
-        raise click.UsageError(f"The report would replace {result} itself. Give it another name.")
+    target = html or options.REPORT_FILE(Path(result).with_suffix(".html"))
     say(f"Wrote {loaded.report(target)}")
 
 
@@ -47,7 +46,8 @@ def compare(results: tuple[str, ...], form: str) -> None:
     paths = dict(map(_named, results))
     if len(paths) < len(results):
         raise click.UsageError("Two results have the same name. Tell them apart as NAME=FILE.")
-    table = ss.compare({name: ss.load(path) for name, path in paths.items()})
+    with warnings.catch_warnings(action="ignore", category=ss.SandwichWarning):  # the table has them all
+        table = ss.compare({name: ss.load(path) for name, path in paths.items()})
     for name, doubts in table["warnings"].items():
         if doubts:
             warn(f"{name}: {doubts}")

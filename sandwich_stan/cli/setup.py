@@ -44,18 +44,20 @@ def doctor() -> None:
 def demo(write_data: Path | None, **given: Any) -> None:
     """Fit a Poisson regression to real, overdispersed counts."""
     from sandwich_stan.engine.data import stan_json
+    from sandwich_stan.reporting.files import replacing
     from sandwich_stan.workflow import bundled
 
-    data = bundled.doctor_visits()
+    output, data = Output(**given), bundled.doctor_visits()
     if write_data:
-        write_data.write_bytes(stan_json(data))
+        with replacing(write_data) as partial:
+            partial.write_bytes(stan_json(data))
         say(f"Wrote {write_data}")
     fit = ss.sample("poisson_regression", data, seed=1)
     legend = ", ".join(f"{k} {name}" for k, name in enumerate(data["X"], start=1))
     ratios = ss.optimize("poisson_regression", data, correction="none", seed=1).summary()["ratio"]
     click.echo(click.wrap_text(f"Counts of visits to a doctor: {bundled.DOCTOR_VISITS_CREDIT}", 100))
     click.echo(click.wrap_text(f"The elements of beta: {legend}.", 100) + "\n")
-    Output(**given).deliver(fit)
+    output.deliver(fit)
     span = f"{ratios.min():.1f} to {ratios.max():.1f}"
     click.echo(f"\nAt the MLE, the textbook sandwich standard errors are {span} times the ordinary ones.")
 

@@ -81,7 +81,7 @@ def test_install_and_doctor_agree_on_the_cmdstan():
 @pytest.mark.parametrize(
     ("flags", "options"),
     [
-        ("--correction none", {"correction": "none"}),
+        ("--correction none --root symmetric", {"correction": "none", "root": "symmetric"}),
         ("--cluster town", {"cluster": "town"}),
         ("--cluster town --cluster year", {"cluster": ["town", "year"]}),
         ("--lags 2 --time year", {"lags": 2, "time": "year"}),
@@ -124,6 +124,31 @@ def test_report_goes_beside_the_result(saved):
     assert "would replace" in run("report", saved[0], saved[0], status=2).stderr
 
 
+def test_an_output_never_replaces_a_file_of_another_kind(counts, saved):
+    before = [path.read_bytes() for path in (counts, *saved)]
+    fitting = ["sample", "poisson_regression", counts]
+    for arguments in (["report", *saved], [*fitting, "--report", saved[0]], [*fitting, "--save", counts]):
+        assert "would replace" in run(*arguments, status=2).stderr
+    both = counts.with_name("both")
+    assert "its own file" in run(*fitting, "--save", both, "--report", both, status=2).stderr
+    assert [path.read_bytes() for path in (counts, *saved)] == before
+
+
+def test_stan_csv_leaves_no_chain_of_an_earlier_run(saved, tmp_path):
+    run("summary", saved[1], "--stan-csv", tmp_path / "a.csv")
+    for name in ("a_3.csv", "a_4.csv", "a_2024_1.csv"):
+        shutil.copy(tmp_path / "a_1.csv", tmp_path / name)
+    run("summary", saved[0], "--stan-csv", tmp_path / "a.csv")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a_1.csv", "a_2.csv", "a_2024_1.csv"]
+
+
+def test_the_table_is_printed_even_if_a_file_cannot_be_written(saved, tmp_path):
+    (tmp_path / "a_2.csv").symlink_to(tmp_path / "absent" / "a_2.csv")
+    result = run("summary", saved[0], "--stan-csv", tmp_path / "a.csv", status=1)
+    assert "beta[2]" in result.stdout
+    assert "could not be written" in result.stderr
+
+
 def test_adjust_reads_rstans_files_and_writes_stan_csv(tmp_path):
     inputs = [shutil.copy(RSTAN / f"rstan_{chain}.csv", tmp_path) for chain in (1, 2)]
     arguments = ["adjust", "normal_regression", RSTAN / "regression.data.R", *inputs, "--seed", 1]
@@ -147,6 +172,17 @@ def test_temper_takes_a_number_or_a_rule(counts):
             "temper", "poisson_regression", counts, "--eta", "direction", "--target", target, *SHORT
         )
         assert matched.loc["beta[2]", "ratio"] == pytest.approx(1, abs=0.1)
+
+
+def test_a_bare_table_comes_with_the_learning_rate(counts):
+    result = run("temper", "poisson_regression", counts, "--eta", 0.25, *SHORT, "--format", "csv")
+    assert "eta = 0.25\n" in result.stderr
+
+
+def test_progress_and_the_samplers_own_files_can_be_asked_for(counts, tmp_path):
+    assert run("optimize", "poisson_regression", counts, "--show-progress", "--inits", 0.5).stderr
+    run("sample", "poisson_regression", counts, *SHORT, "--output-dir", tmp_path)
+    assert len(list(tmp_path.glob("*.csv"))) == 2
 
 
 def test_explain_shows_the_likelihood_or_the_derived_program(counts):
