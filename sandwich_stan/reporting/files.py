@@ -1,6 +1,7 @@
 """Writing a file whole or not at all."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             yield partial
             with partial.open("rb+") as stream:
                 os.fsync(stream)
+            if target.exists():  # a file that was kept private stays so
+                shutil.copymode(target, partial)
             partial.replace(target)
     except OSError as error:
         raise StorageError(

@@ -86,4 +86,5 @@ def report_html(
 def _cells(table: pd.DataFrame, caption: str = "") -> dict[str, Any]:
     labels = [", ".join(map(str, label)) if isinstance(label, tuple) else label for label in table.index]
     rows = zip(labels, rounded(table).to_numpy().tolist(), strict=True)
-    return {"caption": caption, "headings": list(table.columns), "rows": list(rows)}
+    corner = ", ".join(str(name) for name in table.index.names if name is not None)
+    return {"caption": caption, "corner": corner, "headings": list(table.columns), "rows": list(rows)}

@@ -60,10 +60,11 @@ def tempering_verdict(table: pd.DataFrame, warnings: int, eta: float) -> str:
     if ratios.empty:
         finding = f"With eta = {eta:.3g} there is no sandwich to hold these intervals against."
     elif faults := _faults(ratios):
-        finding = (
-            f"With eta = {eta:.3g} the intervals are {faults}. "
-            "One learning rate cannot suit every parameter; the sandwich adjustment can."
-        )
+        advice = "One learning rate cannot suit every parameter; the sandwich adjustment can."
+        if ratios.max() <= AGREEMENT**2 * ratios.min():
+            change = "larger" if ratios.max() > AGREEMENT else "smaller"
+            advice = f"A {change} eta would mend that, unless the prior sets the width."
+        finding = f"With eta = {eta:.3g} the intervals are {faults}. {advice}"
     else:
         finding = (
             f"With eta = {eta:.3g} every interval is within {AGREEMENT - 1:.0%} of the sandwich's width."

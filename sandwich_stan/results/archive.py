@@ -62,12 +62,7 @@ class Archive:
 
     def answer(self, result: Any, question: str, options: dict[str, Any]) -> Any:
         # Refits only refine an assessment, and the saved one has had the default number of them.
-        given = [
-            name
-            for name, value in options.items()
-            if name != "refits" and value is not None and value is not False
-        ]
-        if given:
+        if given := [name for name in options if name != "refits"]:
             raise StorageError(
                 f"{self.path} holds the answer of {question}() without {given[0]}= only. {_REFIT}"
             )

@@ -119,9 +119,9 @@ class DrawsResult(Result):
                 return refusal
 
     def _answer(self, question: str, options: dict[str, Any]) -> Any:
-        """Ask the evaluator. The answer under default options is kept: reports and files need it too."""
-        if options:
-            return self.evaluator.answer(self, question, options)
+        """Ask the evaluator. The answer under default options (None) is kept for reports and files."""
+        if given := {name: value for name, value in options.items() if value is not None}:
+            return self.evaluator.answer(self, question, given)
         if question not in self._answers:
             self._answers[question] = self.evaluator.answer(self, question, {})
         return self._answers[question]
@@ -141,10 +141,27 @@ class PosteriorResult(DrawsResult):
 
     questions: ClassVar[tuple[str, ...]] = ("check_predictions", "assess")
 
-    def check_predictions(self, **options: Any) -> "PredictiveCheck":
-        """How well the model predicts. The options are `new_data`, `replicates` and `adjusted`."""
+    def check_predictions(
+        self,
+        new_data: Any = None,
+        *,
+        replicates: str | None = None,
+        adjusted: bool = False,
+        refits: int | None = None,
+    ) -> "PredictiveCheck":
+        """How well the model predicts `new_data`, or else each unit when it is left out.
+
+        `replicates` names the generated quantity that replicates the outcome. `adjusted` takes the replicated
+        data sets, and with `new_data` everything, from the adjusted draws. `refits` is as in `compare`.
+        """
+        options = {
+            "new_data": new_data,
+            "replicates": replicates,
+            "adjusted": adjusted or None,
+            "refits": refits,
+        }
         return self._answer("check_predictions", options)
 
-    def assess(self, **options: Any) -> "Assessment":
+    def assess(self, *, refits: int | None = None) -> "Assessment":
         """Each unit's score when it is left out, which is what `ss.compare` compares."""
-        return self._answer("assess", options)
+        return self._answer("assess", {"refits": refits})

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import pandas as pd
 from sandwich_stan.reporting.labels import element_labels
 from sandwich_stan.reporting.methods import sandwich_methods
 from sandwich_stan.reporting.verdicts import adjustment_verdict
-from sandwich_stan.results.base import DEFAULT_PROB, VarNames
+from sandwich_stan.results.base import DEFAULT_PROB, VarNames, tail_probabilities
 from sandwich_stan.results.draws import Coords, Dims, PosteriorResult, quotient, spread
 from sandwich_stan.results.estimate import SandwichEstimate
 from sandwich_stan.results.record import DrawSet, Information
@@ -97,9 +97,10 @@ class SandwichFit(PosteriorResult):
 
         return build_tree(self, self.draws if adjusted else self.posterior, coords, dims)
 
-    def diagnose(self, **options: Any) -> "Diagnosis":
-        """How wrong the model is, and whether the adjustment's assumptions hold."""
-        return self._answer("diagnose", options)
+    def diagnose(self, prob: float = DEFAULT_PROB) -> "Diagnosis":
+        """How wrong the model is, what `prob` intervals really cover, and whether the adjustment applies."""
+        tail_probabilities(prob)
+        return self._answer("diagnose", {} if prob == DEFAULT_PROB else {"prob": prob})
 
     @property
     def verdict(self) -> str:

@@ -48,6 +48,11 @@ def test_notebook_html_escapes_every_part():
     assert page.count("&lt;script&gt;alert(1)&lt;/script&gt;") == 9
 
 
+def test_html_says_what_the_rows_are():
+    table = pd.DataFrame({"share": [0.1]}, index=pd.Index([1522], name="<clinic>"))
+    assert "<td>&lt;clinic&gt;</td>" in section_html("Units", {"": table})
+
+
 def test_every_level_of_an_index_is_written():
     index = pd.MultiIndex.from_tuples([("beta[1]", "default")], names=["parameter", "interval"])
     table = pd.DataFrame({"coverage": [0.95]}, index=index)

@@ -41,6 +41,12 @@ def test_tempering_says_what_one_scalar_left_wrong():
     )
 
 
+def test_tempering_blames_the_rate_where_another_would_do():
+    assert "A larger eta" in tempering_verdict(table(a=3.0), 0, 0.1)
+    assert "A smaller eta" in tempering_verdict(table(a=0.5, b=0.55), 0, 1)
+    assert "cannot suit every" in tempering_verdict(table(a=0.4, b=0.8), 0, 1)
+
+
 def test_bootstrap_counts_failures():
     assert bootstrap_verdict(table(a=1.0), 0, 7).startswith("7 of the refits failed")
     assert "For b the bootstrap's spread is 1.40" in bootstrap_verdict(table(a=1.0, b=1.4), 0, 0)

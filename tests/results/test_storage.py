@@ -122,6 +122,17 @@ def test_a_save_that_fails_midway_leaves_the_old_file_whole(tempered, saved, mon
     assert list(saved.parent.iterdir()) == [saved]
 
 
+def test_a_loaded_fit_takes_default_options_that_are_spelt_out(saved):
+    loaded = ss.load(saved)
+    assert loaded.diagnose(0.95) is loaded.diagnose()
+    assert loaded.check_predictions(None, replicates=None, adjusted=False) is loaded.check_predictions()
+
+
+def test_saving_again_keeps_a_private_file_private(saved):
+    saved.chmod(0o600)
+    assert ss.load(saved).save(saved).stat().st_mode & 0o777 == 0o600
+
+
 def test_a_full_disk_gives_an_error_and_no_crash(saved):
     before = saved.read_bytes()
     script = """
