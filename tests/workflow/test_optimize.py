@@ -236,3 +236,39 @@ def test_switched_labels_are_reported_at_the_callers_line(programs):
     assert [(str(w.message), w.filename) for w in caught] == [(estimate.warnings[0], __file__)]
     assert "several modes (2" in estimate.warnings[0]
     np.testing.assert_allclose(np.sort(estimate.point), [-1, 4], atol=0.3)
+
+
+def test_right_scores_pass_where_the_outcome_is_far_from_zero():
+    x, y = simulate("normal")
+    near, far = (ss.optimize("normal_regression", {"X": x, "y": y + shift}).summary() for shift in (0, 1e8))
+    np.testing.assert_allclose(far["se_sandwich"], near["se_sandwich"], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda table: {"cluster": table["group"]},
+        lambda table: {"cluster": [np.arange(300) % 7, table["group"]]},
+        lambda table: {"time": table["group"], "lags": 2},
+        lambda table: {"weights": table["group"] + 1},
+        lambda table: {"strata": table["group"]},
+        lambda table: {"cluster": "unshuffled"},
+    ],
+)
+def test_labels_whose_index_is_in_another_order_are_refused(options):
+    x, y = simulate("normal")
+    table = pd.DataFrame({"y": y, "group": np.arange(300) // 10})
+    mixed = table.sample(frac=1, random_state=0)
+    data = {"X": x[mixed.index], "y": mixed["y"], "unshuffled": table["group"]}
+    with pytest.raises(OptionError, match="rows of y in another order"):
+        ss.optimize("normal_regression", data, **options(table))
+
+
+def test_labels_whose_index_is_the_outcomes_or_unrelated_match_by_position():
+    x, y = simulate("normal")
+    table = pd.DataFrame({"y": y, "group": np.arange(300) // 10}).sample(frac=1, random_state=0)
+    data = {"X": x[table.index], "y": table["y"]}
+    truth = oracle("normal", x, y, np.arange(300) // 10)
+    for labels in (table["group"], table["group"].set_axis(range(1000, 1300))):
+        found = ss.optimize("normal_regression", data, cluster=labels, correction="none").summary()
+        np.testing.assert_allclose(found["se_sandwich"][:3], truth.bse, rtol=1e-5)
