@@ -56,6 +56,11 @@ def complete(name: str, data: Mapping[str, Any]) -> dict[str, Any]:
     for key in ("beta_prior_mean", "beta_prior_sd"):
         if key in supplied and key in given and np.ndim(given[key]) == 0:
             given[key] = np.full(supplied["K"], given[key])
+    # Indexes and column names stay, so that labels and new data can be held against them.
+    for key, values in arrays.items():
+        if isinstance(data[key], pd.Series | pd.DataFrame):
+            index, columns = data[key].index, getattr(data[key], "columns", None)
+            given[key] = pd.Series(values, index) if key == "y" else pd.DataFrame(values, index, columns)
     return supplied | given
 
 

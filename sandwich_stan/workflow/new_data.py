@@ -1,16 +1,39 @@
 """Carrying a fit's draws and design over to data that it has not seen."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from sandwich_stan.engine.data import read_data
 from sandwich_stan.errors import DataError, OptionError
 from sandwich_stan.results.record import DrawSet
 from sandwich_stan.stats.design import Design, build_design
+from sandwich_stan.workflow.job import Job
 from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.options import Options
 
 _DESIGN_OPTIONS = ("cluster", "lags", "time", "weights", "strata", "frequency")
+
+
+def carry_job(job: Job, new_data: Any, outcomes: Iterable[str]) -> Job:
+    """The fit's program on the new data. A bundled one keeps the fit's constants, such as sigma and nu."""
+    raw = read_data(new_data)
+    for name, new in raw.items():
+        old = job.data.get(name)
+        if isinstance(new, pd.DataFrame) and isinstance(old, pd.DataFrame) and list(new) != list(old):
+            raise DataError(
+                f"In new_data, {name} has the columns {list(new)}, but the fit's has {list(old)}. "
+                "Give the same columns in the same order."
+            )
+    for name in outcomes:
+        if pd.api.types.is_list_like(raw.get(name)) and len(raw[name]) == 1:
+            raise DataError(f"In new_data, {name} has one row, but a check needs two or more.")
+    if job.bundled_name is not None:
+        constants = (name for name, value in job.values.items() if np.ndim(value) == 0)
+        raw = {name: job.values[name] for name in constants if name not in ("N", "K", "M")} | raw
+    return job.with_data(raw)
 
 
 def carry_draws(model: Model, draws: DrawSet) -> np.ndarray:

@@ -14,7 +14,7 @@ from sandwich_stan.stats.leave_out import Scoring
 from sandwich_stan.stats.predictive import LEVELS, STATISTICS, covered, data_statistics, two_sided_p_values
 from sandwich_stan.workflow.evaluator import live_job
 from sandwich_stan.workflow.held_out import Observations, leave_out, noise_doubts, predict, require_density
-from sandwich_stan.workflow.new_data import carry_design, carry_draws
+from sandwich_stan.workflow.new_data import carry_design, carry_draws, carry_job
 from sandwich_stan.workflow.options import random_stream
 from sandwich_stan.workflow.peak import ordinary_points
 from sandwich_stan.workflow.replicates import Replicator, find_replicator
@@ -45,7 +45,7 @@ def check_predictions(
     draws = result.draws if adjusted else result.ordinary or result.draws
     rng = random_stream(job.seed, "predictions")
     doubts: list[str] = []
-    with (job if new_data is None else job.with_data(new_data)).open() as model:
+    with (job if new_data is None else carry_job(job, new_data, result.record.outcomes)).open() as model:
         require_density(model, "Checking predictions")
         if new_data is None:
             points, design = draws.points.reshape(draws.count, -1), result.design

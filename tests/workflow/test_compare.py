@@ -198,3 +198,25 @@ def test_a_loaded_fit_answers_the_same(fits, tmp_path):
     assert ss.compare(loaded).equals(ss.compare(fits))
     assert str(loaded["poisson"].diagnose()) == str(fits["poisson"].diagnose())
     assert str(loaded["poisson"].check_predictions()) == str(fits["poisson"].check_predictions())
+
+
+@pytest.mark.filterwarnings("ignore::sandwich_stan.SandwichWarning")
+def test_counted_rows_answer_as_their_copies_do(programs):
+    rng = np.random.default_rng(8)
+    X, y, copies = (
+        np.column_stack([np.ones(50), rng.normal(size=50)]),
+        rng.uniform(1, 3, 50),
+        rng.integers(1, 6, 50),
+    )
+
+    def fit(rows, **changes):
+        data = {"N": len(rows), "X": X[rows], "y": y[rows], "w": copies[rows], "censoring": 0 * rows, "M": 1}
+        data |= {"picked": [1], "lower_end": 0, "upper_end": 4, "N_censored": 0, "form": 18 if changes else 1}
+        return ss.sample(programs / "forms_continuous.stan", data, **changes, **RUN)
+
+    counted, expanded = fit(np.arange(50), frequency="w"), fit(np.arange(50).repeat(copies))
+    ours, theirs = (ss.compare({"only": one}).loc["only", ["elpd", "se"]] for one in (counted, expanded))
+    assert ours.tolist() == pytest.approx(theirs.tolist(), abs=0.4)
+    assert counted.diagnose().eigenvalues == pytest.approx(expanded.diagnose().eigenvalues, abs=0.15)
+    ours, theirs = (one.check_predictions().coverage for one in (counted, expanded))
+    assert ours.to_numpy() == pytest.approx(theirs.to_numpy(), abs=0.06)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -62,6 +63,26 @@ def test_new_data_are_scored_by_the_posterior_predictive():
     assert check.log_score == pytest.approx(predictive.logpdf(new).sum(), rel=0.01)
     assert check.pit == pytest.approx(predictive.cdf(new), abs=0.035)
     assert not check.passed
+
+
+def test_new_data_keep_a_bundled_programs_constants():
+    y, new = 5 * np.random.default_rng(6).normal(size=(2, 200))
+    fit = ss.sample("normal_location", {"y": y, "sigma": 5}, **RUN)
+    expected = stats.norm.logpdf(new, y.mean(), 5).sum()
+    assert fit.check_predictions(new_data={"y": new}).log_score == pytest.approx(expected, abs=1)
+    with pytest.raises(DataError, match="one row"):
+        fit.check_predictions(new_data={"y": new[:1]})
+
+
+def test_pandas_labels_are_held_against_each_other():
+    data = counts(200, 1e9)
+    X, y = pd.DataFrame(data["X"], columns=["one", "x"]), pd.Series(data["y"])
+    fit = ss.sample("poisson_regression", {"X": X, "y": y}, **RUN)
+    assert fit.check_predictions(new_data={"X": X, "y": y}).passed
+    with pytest.raises(DataError, match="same order"):
+        fit.check_predictions(new_data={"X": X[["x", "one"]], "y": y})
+    with pytest.raises(OptionError, match="another order"):
+        ss.optimize("poisson_regression", {"X": X, "y": y}, cluster=pd.Series(np.arange(200) // 4)[::-1])
 
 
 def test_new_data_take_the_fits_cluster_key():
