@@ -59,9 +59,8 @@ class Diagnosis(Findings):
         }
         if not self.near_normal:
             tables["The draws against their normal limit, on the unconstrained scale."] = self.normality
-        tables[f"The units that supply most of J, of {len(self.influence):,}."] = self.influence.head(
-            _UNITS_SHOWN
-        ).to_frame()
+        largest = self.influence.head(_UNITS_SHOWN).to_frame()
+        tables[f"The largest shares of J, among {len(self.influence):,} units."] = largest
         return tables
 
     def remarks(self) -> list[str]:
