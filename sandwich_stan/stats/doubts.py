@@ -138,9 +138,11 @@ def autocorrelation_doubts(
 def one_unit_doubts(split: Split, names: Sequence[str], basis: Array) -> list[str]:
     """Model-based directions that are not a set of fixed effects, and so may surprise the user."""
     doubts, expected = [], split.effect_layers
-    lone = [owner for owner in split.owners if owner[0] not in expected]
+    # A unit with more directions than its fellows has another parameter too, as a lone treated unit does.
+    usual = {x: np.median([own.shape[1] for layer, _, own in split.owners if layer is x]) for x in expected}
+    lone = [(layer, cell, own) for layer, cell, own in split.owners if own.shape[1] > usual.get(layer, 0)]
     if lone:
-        moved = [moved_most(names, basis, basis @ own[:, 0]) for _, _, own in lone]
+        moved = [_mostly_along(names, basis, own) for _, _, own in lone]
         units = [layer.cell_name(cell) for layer, cell, _ in lone]
         doubts.append(
             f"The estimate of {listed(list(dict.fromkeys(moved)))} rests on one unit ({listed(units)}), "
@@ -149,14 +151,18 @@ def one_unit_doubts(split: Split, names: Sequence[str], basis: Array) -> list[st
             "units."
         )
     if split.unseen.shape[1]:
-        shares = shares_of(basis, split.unseen)
-        unseen = [names[i] for i in np.argsort(-shares) if shares[i] >= 0.5 * shares.max()]
+        unseen = _mostly_along(names, basis, split.unseen)
         doubts.append(
-            f"The data do not identify {listed(unseen)}: only the prior does, so that part of the interval "
+            f"The data do not identify {unseen}: only the prior does, so that part of the interval "
             "is left as the prior made it. If that is not intended, look for collinear or constant "
             "covariates."
         )
     return doubts
+
+
+def _mostly_along(names: Sequence[str], basis: Array, directions: Array) -> str:
+    shares = shares_of(basis, directions)
+    return listed([names[i] for i in np.argsort(-shares) if shares[i] >= 0.25 * shares.max()])
 
 
 def conflict_doubts(

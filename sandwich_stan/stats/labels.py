@@ -16,6 +16,9 @@ Codes = NDArray[np.integer]
 
 # Times whose typical spacing is more steps than this are time stamps, and not periods.
 _SPARSEST_GRID = 100
+# Where three gaps in four are this many steps or more, the step comes from a few stray times, such as a
+# holiday in weekly data. Lags counted in such steps would join hardly any periods.
+_STRAY_STEPS = 3
 # Decimal years such as 2001.083 are rounded, so a spacing may miss a whole number of steps by this much.
 _GRID_TOLERANCE = 0.05
 
@@ -42,12 +45,14 @@ def read_column(
         given = data[key]
     if isinstance(given, Mapping | set) or not pd.api.types.is_list_like(given):
         raise OptionError(f"{name} is a {type(given).__name__}. Give a key of the data, or one value a row.")
-    if getattr(given, "ndim", 1) != 1 or any(map(pd.api.types.is_list_like, pd.Series(given).iloc[:1])):
+    if isinstance(given, np.ndarray) and not given.dtype.isnative:
+        given = given.astype(given.dtype.newbyteorder("="))
+    series = pd.Series(given) if getattr(given, "ndim", 1) == 1 else None
+    if series is None or (series.dtype == object and any(map(pd.api.types.is_list_like, series))):
         raise OptionError(
             f"{name} is not one-dimensional. Give one value a row; for multiway clusters, a list of such "
             "arrays."
         )
-    series = pd.Series(given)
     # Selecting positions, and not values, keeps categories and time zones.
     positions = np.asarray(select(np.arange(len(series)), option), dtype=np.int64)
     values = series.iloc[positions].reset_index(drop=True)
@@ -131,11 +136,17 @@ def _parsed(values: pd.Series, name: str) -> pd.Series:
 
 
 def _whole_grid(ticks: Codes, name: str) -> tuple[Codes, int]:
-    gaps = np.diff(np.unique(ticks))
-    step = int(np.gcd.reduce(gaps)) if len(gaps) else 1
-    if len(gaps) and np.median(gaps) > _SPARSEST_GRID * step:
+    times, inverse = np.unique(ticks, return_inverse=True)
+    gaps = np.diff(times)
+    if not len(gaps):
+        return inverse, 1
+    step = int(np.gcd.reduce(gaps))
+    if np.median(gaps) > _SPARSEST_GRID * step:
         raise _uneven(name)
-    return (ticks - ticks.min()) // step, step
+    if np.quantile(gaps, 0.25) < _STRAY_STEPS * step:
+        return (ticks - times[0]) // step, step
+    step = int(np.quantile(gaps, 0.5, method="lower"))
+    return np.append(0, np.cumsum((gaps + step // 2) // step))[inverse], step
 
 
 def _date_grid(dates: pd.DatetimeIndex, name: str) -> tuple[Codes, str]:
@@ -172,7 +183,8 @@ def _decimal_grid(numbers: Array, name: str) -> tuple[Codes, str]:
     counts = np.round(gaps / step)
     if np.abs(gaps / step - counts).max() > _GRID_TOLERANCE or np.median(counts) > _SPARSEST_GRID:
         raise _uneven(name)
-    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)[inverse], f"{step * span:.4g}"
+    periods, steps = _whole_grid(np.append(0, np.cumsum(counts)).astype(np.int64)[inverse], name)
+    return periods, f"{steps * step * span:.4g}"
 
 
 def _uneven(name: str) -> OptionError:

@@ -110,3 +110,22 @@ def test_bootstrap_weights_vary_as_the_design_says(options):
 def test_refusals(options, message):
     with pytest.raises(OptionError, match=message):
         build_design(12, {"y": VALUES}, **options)
+
+
+@pytest.mark.parametrize("lags", [4, "auto"])
+@pytest.mark.parametrize("form", ["dates", "days", "decimals"])
+def test_stray_times_leave_the_period_as_it_is(lags, form):
+    days = 7 * np.arange(120) - np.isin(np.arange(120), (14, 51))
+    years = np.append(np.arange(119), 117.75)
+    time = {"dates": np.datetime64("2020-01-03") + days, "days": days, "decimals": years}[form]
+    values = np.random.default_rng(0).normal(size=120).cumsum()
+    even = np.round(years) if form == "decimals" else None
+    dated, plain = (build_design(120, time=given, lags=lags) for given in (time, even))
+    assert dated.variance_of_total(values) == pytest.approx(plain.variance_of_total(values))
+    assert dated.degrees_of_freedom == plain.degrees_of_freedom
+
+
+def test_labels_in_any_byte_order_but_not_ragged():
+    assert build_design(12, cluster=(np.arange(12) // 3).astype(">i4")).units == 4
+    with pytest.raises(OptionError, match="not one-dimensional"):
+        build_design(12, cluster=[1] + [[2]] * 11)

@@ -115,3 +115,14 @@ def test_a_median_of_tied_outcomes(regression):
     x, y = np.column_stack([x[:, 0], x[:, 1] > 0]), y - x @ [0.3, 0.5, -0.4]
     assert "tied outcomes" in doubts_of(regression("laplace", x, np.round(y), prior_sd=10))
     assert not doubts_of(regression("laplace", x, y, prior_sd=10))
+
+
+def test_a_lone_treated_cluster_is_not_passed_off_as_a_fixed_effect(regression):
+    rng = np.random.default_rng(0)
+    firm, year = np.divmod(np.arange(240), 10)
+    x, y = np.column_stack([rng.normal(size=240), np.eye(24)[firm]]), rng.normal(size=240)
+    assert not regression("normal", x, y).estimate(cluster=firm).doubts
+    treated = np.column_stack([(firm == 3) & (year > 4), x])
+    (doubt,) = regression("normal", treated, y).estimate(cluster=firm).doubts
+    assert "beta[1]" in doubt
+    assert "rests on one unit (cluster 3)" in doubt
