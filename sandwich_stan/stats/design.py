@@ -195,6 +195,9 @@ def build_design(
             design, weights=survey / survey.mean(), description=f"{design.description} Survey weights apply."
         )
         if not survey.all():
+            # The first layer must stay the one with the fewest units that carry weight.
+            layers = sorted(design.layers, key=lambda layer: np.count_nonzero(layer.sum_cells(survey)))
+            design = replace(design, layers=tuple(layers))
             design = replace(design, degrees_of_freedom=_freedom_left(design, survey))
     return replace(design, frequency=counts)
 

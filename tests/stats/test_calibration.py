@@ -345,3 +345,10 @@ def test_a_quantile_of_tiny_outcomes_is_centred_on_the_sample_quantile(regressio
     assert draws.mean() - np.quantile(y, 0.9) > 5 * error
     assert adjusted.mean() == pytest.approx(np.quantile(y, 0.9), abs=0.5 * error)
     assert adjusted.std() == pytest.approx(error, rel=0.35)
+
+
+def test_zero_weights_can_leave_either_clustering_too_few_units(regression):
+    firm, year = np.divmod(np.arange(240), 10)
+    model = regression("normal", *wrong_data("normal"))
+    with pytest.raises(EstimationError, match="2 independent units"):
+        model.estimate(cluster=[firm, year], weights=firm < 2)
