@@ -93,9 +93,10 @@ def prepare(
 ) -> Job:
     chosen = _read_likelihood(likelihood)
     path, name = _locate(program)
-    folders = [include_paths] if isinstance(include_paths, str | os.PathLike) else include_paths or []
-    source = read_source(path, [Path(folder).expanduser() for folder in folders])
-    header = None if user_header is None else Path(user_header).expanduser().absolute()
+    several = np.iterable(include_paths) and not isinstance(include_paths, str)
+    folders = include_paths if several else [] if include_paths is None else [include_paths]
+    source = read_source(path, [_as_path("include_paths", folder) for folder in folders])
+    header = None if user_header is None else _as_path("user_header", user_header)
     try:
         stanc.check(source.text, header is not None)
     except StanFailure as failure:
@@ -105,13 +106,19 @@ def prepare(
     return _assemble(source, name, data, chosen, header, seed)
 
 
+def _as_path(option: str, given: Any) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise OptionError(f"{option} has {given!r}, which is not a path.")
+    return Path(given).expanduser().absolute()
+
+
 def _with_advice(message: str) -> str:
     if "declared without specifying a definition" in message:
         return f"{message}\nIf the function is written in C++, give its file as user_header=."
-    if any(sign in message for sign in ("removed", "canonicalize", "auto-format", '"<-"', "'#'", '"#"')):
+    if "Syntax error" in message or "undeclared identifier" in message:
         return (
-            f"{message}\nStan has removed this syntax. To update the whole file, run CmdStan 2.32's "
-            "`stanc --print-canonical` on it."
+            f"{message}\nIf the program was written before Stan 2.33, it may use syntax that Stan has "
+            "removed. CmdStan 2.32's `stanc --print-canonical` updates the whole file."
         )
     return message
 
