@@ -121,3 +121,14 @@ class Scoring:
         return self.design.variance_of_total(
             values - self.spread_over_rows(mean * self.counts, np.zeros(len(values)))
         )
+
+
+def arviz_error_factor(units: int) -> float:
+    """ArviZ's standard error of a sum of this many scores, over the one whose variance has divisor n.
+
+    Its releases differ in that divisor, and users set our table beside theirs.
+    """
+    from arviz_stats.base import array_stats
+
+    scores = np.arange(np.clip(units, 2, 1_000_000), dtype=float)
+    return float(array_stats.loo_summary(scores, scores)[1] / np.sqrt(len(scores) * scores.var()))

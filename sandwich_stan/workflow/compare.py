@@ -9,7 +9,7 @@ import pandas as pd
 from sandwich_stan.errors import OptionError, SandwichWarning
 from sandwich_stan.results.assessment import Assessment
 from sandwich_stan.results.draws import PosteriorResult
-from sandwich_stan.stats.leave_out import Scoring
+from sandwich_stan.stats.leave_out import Scoring, arviz_error_factor
 from sandwich_stan.stats.vuong import vuong_test
 from sandwich_stan.workflow.comparable import check_assessments, check_fits, scale_doubts
 
@@ -39,7 +39,7 @@ def compare(fits: Mapping[str, PosteriorResult], *, refits: int | None = None) -
 
     ranked = sorted(assessments, key=lambda name: -assessments[name].elpd.sum())
     best, scoring = assessments[ranked[0]], Scoring.of(fits[ranked[0]].design)
-    rows = []
+    rows, small_sample = [], arviz_error_factor(round(np.sum(scoring.counts)))
     for name in ranked:
         one = assessments[name]
         doubts = [*one.warnings, *scale_doubts(name, fits, assessments)]
@@ -53,7 +53,7 @@ def compare(fits: Mapping[str, PosteriorResult], *, refits: int | None = None) -
         rows.append(
             {
                 "elpd": one.elpd.sum(),
-                "se": np.sqrt(scoring.variance(one.row_elpd)),
+                "se": small_sample * np.sqrt(scoring.variance(one.row_elpd)),
                 "elpd_diff": one.elpd.sum() - best.elpd.sum(),
                 "dse": np.sqrt(scoring.variance(one.row_elpd - best.row_elpd)),
                 "p_loo": one.p_loo.sum(),
