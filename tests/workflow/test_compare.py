@@ -2,6 +2,7 @@ import arviz_stats
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from arviz_stats.base import array_stats
 from scipy import stats
 
 import sandwich_stan as ss
@@ -83,7 +84,7 @@ def test_clusters_are_left_out_whole_from_plain_and_tempered_fits():
     exact = exact_scores(y, cluster), exact_scores(y, cluster, 0.1)
     for name, scores in zip(("plain", "tempered"), exact, strict=True):
         assert table.loc[name, "elpd"] == pytest.approx(scores.sum(), abs=0.6)
-        assert table.loc[name, "se"] == pytest.approx(np.sqrt(25 * scores.var()), rel=0.01)
+        assert table.loc[name, "se"] == pytest.approx(array_stats.loo_summary(scores, scores)[1], rel=0.01)
     assert table["dse"].max() == pytest.approx(np.sqrt(25 * np.subtract(*exact).var()), rel=0.1)
 
 
