@@ -139,7 +139,7 @@ def spread(draws: Array, count: int) -> Array:
 def _covariance_root(draws: Array) -> Array:
     """The lower triangular R with R R' the draws' covariance, without forming that covariance."""
     centred = draws - draws.mean(axis=0)
-    triangle = np.linalg.qr(centred, mode="r")
+    triangle = np.linalg.qr(centred)[1]
     if (np.abs(np.diag(triangle)) <= 1e-10 * np.linalg.norm(centred, axis=0)).any():
         raise EstimationError(
             "The draws of the global parameters do not vary in every direction, so the chains are stuck. "

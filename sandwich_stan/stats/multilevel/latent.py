@@ -93,7 +93,7 @@ def _has_a_term_each(probe: Probe, name: str) -> bool:
     """Whether the values are what some prior terms model, even if through a transformed parameter."""
     terms = np.count_nonzero(probe.moved_by(name)[probe.rows :])
     size = len(probe.coordinates[name])
-    return size > _FEW and 2 < terms <= 2 * size and probe.separates(name)
+    return size > _FEW and 2 < int(terms) <= 2 * size and probe.separates(name)
 
 
 def _is_non_centred(probe: Probe, name: str) -> bool:
