@@ -10,7 +10,9 @@ from sandwich_stan.language.shadows import Shadow, Tracer
 
 def spans_rows(tracer: Tracer, term: s.Term, slots: Shadow, body: s.Body) -> bool:
     """Whether one term stands for many rows. `body` is the code that holds it."""
-    if slots.pooled:
+    # A spatial lag, `y ~ normal(rho * W * y, sigma)`, has one variate a row but mixes the rows in its mean.
+    given = term.core.arguments if isinstance(term.core, s.Call) and densities.is_density(term.core) else ()
+    if slots.pooled or any(shadow.pooled for shadow in map(tracer.trace, given) if shadow):
         return True
     carried: set[str] = set()
     for statement, around in s.nested(body):

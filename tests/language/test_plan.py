@@ -85,6 +85,7 @@ def test_a_doubt_is_refused_by_line_until_likelihood_settles_it(plan_of, stateme
         "y ~ multi_normal(X * beta, tcrossprod(X)); target += -log(y);",
         "cholesky_decompose(tcrossprod(X)) \\ (y - X * beta) ~ std_normal();",
         "y - beta[1] * tcrossprod(X) * y ~ normal(0, sigma);",
+        "y ~ normal(beta[1] * tcrossprod(X) * y, sigma);",
         "real a = 0; for (t in 1:N) a = log_sum_exp(a, normal_lpdf(y[t] | 0, sigma)); target += a;",
         "s ~ normal(beta[1], sigma);",
         "y[first] - y[second] ~ normal(beta[1], sigma);",
@@ -101,6 +102,14 @@ def test_pairs_of_rows_are_joint_but_lags_are_not(plan_of):
         "for (t in 4:N) for (k in 1:3) y[t] - beta[k] * y[t - k] ~ normal(0, sigma);",
     )
     assert [summand.role for summand in plan.summands] == ["joint", "likelihood"]
+
+
+def test_a_spatial_lag_in_a_loop_is_joint(plan_of):
+    # A loop may run no times, so its refusal waits for the data.
+    plan = plan_of(
+        "vector[N] mu = tcrossprod(X) * y;", "for (n in 1:N) y[n] ~ normal(beta[1] * mu[n], sigma);"
+    )
+    assert [summand.role for summand in plan.summands] == ["joint"]
 
 
 def test_a_residual_finds_the_outcome_and_not_the_covariates(plan_of):
