@@ -1,30 +1,18 @@
 """The design: which rows are independent of which, and how they are weighted."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations
-from numbers import Integral
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from sandwich_stan.errors import OptionError
-from sandwich_stan.stats.labels import (
-    Codes,
-    Column,
-    plain_labels,
-    read_column,
-    to_amounts,
-    to_codes,
-    to_periods,
-)
-from sandwich_stan.stats.likelihood import Array
+from sandwich_stan.stats.dependence import Kind, by_cluster, by_period, by_row, coarsest_first, stratified
+from sandwich_stan.stats.labels import Codes, Column, read_column, to_amounts, to_counts
+from sandwich_stan.stats.likelihood import Array, Mask
 from sandwich_stan.stats.units import Layer
-
-Kind = Literal["rows", "clusters", "multiway", "periods"]
 
 # Inclusion-exclusion takes 2^k - 1 layers.
 MOST_CLUSTERINGS = 5
@@ -72,6 +60,31 @@ class Design:
     def unit_labels(self) -> NDArray[Any]:
         return self.layers[0].labels
 
+    @property
+    def row_weights(self) -> Array:
+        """How much of the population each row (n,) stands for: its survey weight or its count."""
+        return self.weighted(np.ones(self.rows) if self.frequency is None else self.frequency)
+
+    @property
+    def free_units(self) -> float:
+        """The independent units that carry weight, in the clustering that has fewest.
+
+        Each stratum beyond the first costs one, since its units are centred.
+        """
+        first = self.layers[0]
+        if first.copies is not None:
+            return first.independent
+        if first.strata is None:
+            return float(min(self.held(layer).sum() for layer in self.layers))
+        # A stratum's empty units stay in the design, so its mean costs nothing unless it has none.
+        held = self.held(first)
+        full = np.bincount(first.strata, held) == np.bincount(first.strata)
+        return float(held.sum() - max(full.sum() - 1, 0))
+
+    def held(self, layer: Layer) -> Mask:
+        """Which of a layer's cells carry any weight."""
+        return layer.sum_cells(self.row_weights) > 0
+
     def unit_name(self, unit: int) -> str:
         return self.layers[0].cell_name(unit)
 
@@ -99,7 +112,7 @@ class Design:
         For independent rows this is n times the values' variance, with divisor n.
         """
         weighted = self.weighted(values.reshape(self.rows, -1))
-        sizes = self.weighted(np.ones(self.rows) if self.frequency is None else self.frequency)
+        sizes = self.row_weights
         centred = weighted - np.outer(sizes, weighted.sum(axis=0) / sizes.sum())
         variance = self.outer_sum(centred)
         if self.kind == "multiway" and np.diag(variance).min() <= 0:
@@ -177,39 +190,38 @@ def build_design(
 
     survey = None if weights is None else to_amounts(column("weights", weights))
     if frequency is not None and frequency is not False:
-        frequency = _counts(column("frequency", frequency))
+        frequency = to_counts(column("frequency", frequency))
     counts = layout.frequencies(frequency, survey)
     positions = np.asarray(layout.positions, dtype=np.int64)
 
     if lags is not None:
-        design = _over_time(positions, None if time is None else column("time", time), lags)
+        units = by_period(positions, None if time is None else column("time", time), lags)
     elif cluster is not None:
-        design = _clustered([column("cluster", way) for way in _clusterings(cluster)])
+        units = by_cluster(coarsest_first([column("cluster", way) for way in _clusterings(cluster)]))
     else:
-        design = _independent(positions, counts)
+        units = by_row(positions, counts)
     if strata is not None:
-        design = _stratified(design, column("strata", strata))
+        units = stratified(units, column("strata", strata))
+    design = Design(*units, frequency=counts)
     if survey is not None:
         survey = survey / survey.max()
         design = replace(
             design, weights=survey / survey.mean(), description=f"{design.description} Survey weights apply."
         )
-        if not survey.all():
-            # The first layer must stay the one with the fewest units that carry weight.
-            layers = sorted(design.layers, key=lambda layer: np.count_nonzero(layer.sum_cells(survey)))
-            design = replace(design, layers=tuple(layers))
-            design = replace(design, degrees_of_freedom=_freedom_left(design, survey))
-    return replace(design, frequency=counts)
+        # The first layer must stay the one with the fewest units that carry weight.
+        design = replace(design, layers=tuple(sorted(design.layers, key=lambda x: design.held(x).sum())))
+    return design if design.row_weights.all() else replace(design, degrees_of_freedom=_freedom_left(design))
 
 
-def _freedom_left(design: Design, weights: Array) -> float:
+def _freedom_left(design: Design) -> float:
     """Units of weight 0 count in their stratum's variance, but tell nothing of how noisy that is."""
-    layer = design.layers[0]
-    held = layer.sum_cells(weights) > 0
-    strata = 1 if layer.strata is None else len(np.unique(layer.strata[held]))
-    if layer.window > 1:
-        return design.degrees_of_freedom * held.sum() / layer.independent
-    return max(int(held.sum()) - strata, 1)
+    first, fewest = design.layers[0], min(int(design.held(layer).sum()) for layer in design.layers)
+    if first.copies is not None:
+        return design.degrees_of_freedom
+    if first.window > 1:
+        return design.degrees_of_freedom * fewest / first.independent
+    strata = 1 if first.strata is None else len(np.unique(first.strata[design.held(first)]))
+    return max(fewest - strata, 1)
 
 
 def _check_together(cluster: Any, lags: Any, time: Any, weights: Any, strata: Any, frequency: Any) -> None:
@@ -242,17 +254,6 @@ def _check_together(cluster: Any, lags: Any, time: Any, weights: Any, strata: An
             raise OptionError(message)
 
 
-def _counts(column: Column) -> Array:
-    counts = to_amounts(column)
-    broken = counts != np.round(counts)
-    if broken.any():
-        raise OptionError(
-            f"{column.name} is {counts[broken.argmax()]:g} in row {broken.argmax() + 1:,}, but counts rows, "
-            "so must be whole. If the program's multipliers weight one row each, give frequency=False."
-        )
-    return counts
-
-
 def _clusterings(cluster: Any) -> list[Any]:
     """One clustering, or several. A list of many texts is one set of labels, and a short one is of keys."""
     if not isinstance(cluster, list | tuple) or not cluster:
@@ -267,110 +268,3 @@ def _clusterings(cluster: Any) -> list[Any]:
     texts = [item for item in cluster if isinstance(item, str)]
     several = all(isinstance(item, str) or pd.api.types.is_list_like(item) for item in cluster)
     return list(cluster) if several and len(set(texts)) == len(texts) else [cluster]
-
-
-def _independent(positions: Codes, counts: Array | None) -> Design:
-    rows = len(positions)
-    layer = Layer(np.arange(rows), rows, "row", positions + 1, copies=counts, is_rows=True)
-    description = f"The unit is the row: {rows:,} rows, taken as independent."
-    if counts is not None:
-        description = (
-            f"The unit is the counted row: {rows:,} rows stand for {counts.sum():,.0f} independent ones."
-        )
-    return Design("rows", (layer,), layer.independent - 1, description)
-
-
-def _clustered(columns: list[Column]) -> Design:
-    ways = []
-    for column in columns:
-        codes, labels = to_codes(column)
-        if len(labels) < 2:
-            raise OptionError(
-                f"{column.name} puts every row in one cluster, which leaves nothing to compare. Give labels "
-                "of at least two, and better many, independent groups."
-            )
-        ways.append(Layer(codes, len(labels), column.key or "cluster", labels))
-    ways.sort(key=lambda way: way.cells)
-    counted = " and ".join(
-        f"{way.cells:,} clusters" + ("" if way.noun == "cluster" else f" by {way.noun}") for way in ways
-    )
-    nu = ways[0].cells - 1
-    if len(ways) == 1:
-        return Design(
-            "clusters", tuple(ways), nu, f"The unit is the cluster: {counted}, taken as independent."
-        )
-    crossings = [_crossed(some) for size in range(2, len(ways) + 1) for some in combinations(ways, size)]
-    description = f"The units are {counted}: rows that share no cluster are taken as independent."
-    return Design("multiway", (*ways, *crossings), nu, description)
-
-
-def _crossed(ways: tuple[Layer, ...]) -> Layer:
-    index = ways[0].index
-    for way in ways[1:]:
-        index = pd.factorize(index * way.cells + way.index)[0]
-    cells = int(index.max()) + 1
-    return Layer(index, cells, "cell", np.arange(1, cells + 1), factor=-((-1.0) ** len(ways)), crossed=True)
-
-
-def _stratified(design: Design, column: Column) -> Design:
-    if design.kind == "multiway":
-        raise OptionError(
-            "strata cannot be combined with multiway clusters. Give the primary sampling unit alone."
-        )
-    codes, names = to_codes(column)
-    layer = design.layers[0]
-    # Surveys number their sampling units afresh in each stratum, so a unit is a pair of labels.
-    index = layer.index if layer.is_rows else pd.factorize(codes * layer.cells + layer.index)[0]
-    first_rows = np.unique(index, return_index=True)[1]
-    strata, labels = codes[first_rows], layer.labels[layer.index[first_rows]]
-    if len(first_rows) > layer.cells:
-        labels = np.array([f"{x} in stratum {names[h]}" for x, h in zip(labels, strata, strict=True)])
-    lonely = np.flatnonzero(np.bincount(strata) == 1)
-    if len(lonely):
-        raise OptionError(
-            f"Stratum {names[lonely[0]].item()!r} of {column.name} has one sampling unit, so its variance "
-            f"cannot be estimated ({len(lonely):,} of {len(names):,} strata are so). Merge each with a "
-            "similar stratum."
-        )
-    description = (
-        f"The unit is the {'row' if layer.is_rows else 'sampling unit'}: {len(strata):,} of them, "
-        f"taken as independent within {len(names):,} strata."
-    )
-    layer = replace(layer, index=index, cells=len(strata), labels=labels, strata=strata)
-    return Design(design.kind, (layer,), len(strata) - len(names), description)
-
-
-def _over_time(positions: Codes, time: Column | None, lags: Any) -> Design:
-    periods: Codes
-    if time is None:
-        periods, labels = positions, pd.Series(positions + 1)
-    else:
-        (periods, step), labels = to_periods(time), time.values
-    seen, first_rows, inverse = np.unique(periods, return_index=True, return_inverse=True)
-    window = _window(lags, len(seen))
-    # Periods a window or more apart share no window, so a longer gap changes nothing.
-    cells = np.append(0, np.cumsum(np.minimum(np.diff(seen), window)))
-    names = np.repeat(plain_labels(labels.iloc[first_rows]), np.append(np.diff(cells), 1))
-    noun = "row" if time is None else time.key or "period"
-    layer = Layer(cells[inverse], len(names), noun, names, factor=1 / window, window=window)
-    reach = f"dependent up to {window - 1:,} lag{'s' * (window != 2)}"
-    if time is None:
-        description = f"The unit is the row: {len(seen):,} rows in time order, {reach} (Newey-West)."
-    else:
-        description = (
-            f"The unit is the period: {len(seen):,} periods in steps of {step}, {reach} (Driscoll-Kraay)."
-        )
-    # Bartlett's estimate varies as a chi-square with 1.5 T / b degrees of freedom does.
-    return Design("periods", (layer,), min(1.5 * len(seen) / window, len(seen) - 1), description)
-
-
-def _window(lags: Any, periods: int) -> int:
-    if periods < 2:
-        raise OptionError("lags needs several periods, but every row is in the same one. Check time.")
-    if isinstance(lags, str) and lags == "auto":
-        return min(math.ceil(1.3 * math.sqrt(periods)), periods)
-    if isinstance(lags, bool) or not isinstance(lags, Integral) or int(lags) < 0:
-        raise OptionError(f'lags is {lags!r}, but must be a whole number, 0 or more, or "auto".')
-    if int(lags) >= periods:
-        raise OptionError(f'lags is {lags}, but there are only {periods:,} periods. Give fewer, or "auto".')
-    return int(lags) + 1

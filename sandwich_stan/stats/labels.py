@@ -93,6 +93,17 @@ def to_amounts(column: Column) -> Array:
     return amounts
 
 
+def to_counts(column: Column) -> Array:
+    counts = to_amounts(column)
+    broken = counts != np.round(counts)
+    if broken.any():
+        raise OptionError(
+            f"{column.name} is {counts[broken.argmax()]:g} in row {broken.argmax() + 1:,}, but counts rows, "
+            "so must be whole. If the program's multipliers weight one row each, give frequency=False."
+        )
+    return counts
+
+
 def to_periods(column: Column) -> tuple[Codes, str]:
     """Each row's period on an evenly spaced grid that starts at 0, and the grid's step in words."""
     values = column.values

@@ -129,3 +129,20 @@ def test_labels_in_any_byte_order_but_not_ragged():
     assert build_design(12, cluster=(np.arange(12) // 3).astype(">i4")).units == 4
     with pytest.raises(OptionError, match="not one-dimensional"):
         build_design(12, cluster=[1] + [[2]] * 11)
+
+
+@pytest.mark.parametrize("option", ["weights", "frequency"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_units_are_counted_in_the_clustering_with_fewest_that_carry_weight(option, order):
+    firm, year = np.divmod(np.arange(120), 10)
+    design = build_design(120, cluster=[firm, year][::order], **{option: 1.0 * (firm < 4)})
+    assert (design.free_units, design.degrees_of_freedom) == (4, 3)
+
+
+def test_clusters_and_periods_that_are_counted_no_times_add_no_degrees_of_freedom():
+    group = np.arange(120) // 4
+    for option, rest in (("cluster", {}), ("time", {"lags": 2})):
+        counted = build_design(120, frequency=2 * (group < 12), **{option: group}, **rest)
+        kept = build_design(48, **{option: group[:48]}, **rest)
+        assert counted.degrees_of_freedom == pytest.approx(kept.degrees_of_freedom)
+        assert counted.free_units == kept.free_units == 12
