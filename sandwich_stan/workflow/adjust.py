@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from sandwich_stan.engine.draws import read_draws
 from sandwich_stan.errors import DrawsError
 from sandwich_stan.results.base import Result
@@ -17,6 +19,10 @@ from sandwich_stan.workflow.progress import stage
 from sandwich_stan.workflow.provenance import check_provenance
 from sandwich_stan.workflow.rounding import unconstrain_draws
 from sandwich_stan.workflow.sampling import Posterior
+
+# Two log posteriors whose difference has a smaller sd than this put no estimate this many sds apart.
+_SAME_POSTERIOR = 0.01
+_COMPARED_DRAWS = 40
 
 
 def adjust(
@@ -70,10 +76,7 @@ def adjust(
             draws = read_draws(fit, {name: tuple(model.shapes[name]) for name in model.parameters})
             points = unconstrain_draws(model, draws.variables)
             check_draw_count(points)
-            objective = posterior_of(model, analysis.design.weights)
-            notes = check_provenance(
-                model, objective, points, draws.sample_stats.get("lp__"), _remedy(analysis)
-            )
+            notes = _check_origin(analysis, points, draws.sample_stats.get("lp__"))
         with stage("Adjusting the draws", show_progress):
             modes = survey_posterior(analysis, 1.0, [points[0].mean(axis=0), points[0, -1]])
             return deliver(
@@ -104,6 +107,43 @@ def _sampler_seed(fit: Any) -> int:
             "seed that would repeat them. Give the sampler's seed as seed=, or use sample()."
         )
     return seed
+
+
+def _check_origin(analysis: Analysis, points: np.ndarray, lp: np.ndarray | None) -> tuple[str, ...]:
+    """Refuse draws (chain, draw, d) of another posterior. Returns a note if their `lp` could not be used."""
+    model, weights = analysis.model, analysis.design.weights
+    notes = check_provenance(model, posterior_of(model, weights), points, lp, _remedy(analysis))
+    if weights is None or not _weights_matter(analysis, points):
+        return notes
+    # Weights may move a posterior by less than the gradients can show, so passing that check is no proof.
+    if notes:
+        cause = "they have no lp__ that can be used"
+    elif _fit_without_weights(analysis, points, lp):
+        cause = "their lp__ has too few figures, and fits the unweighted posterior as well"
+    else:
+        return ()
+    raise DrawsError(
+        f"These draws cannot be shown to have been sampled with the weights: {cause}. Give draws with their "
+        "full lp__ (a tree's sample_stats, or CSV files with sig_figs=18), or use sample(..., weights=...)."
+    )
+
+
+def _weights_matter(analysis: Analysis, points: np.ndarray) -> bool:
+    model, flat = analysis.model, points.reshape(-1, points.shape[2])
+    some = flat[:: max(1, len(flat) // _COMPARED_DRAWS)]
+    weighted, plain = (
+        model.log_density(some, weights=weights, gradient=False)[0]
+        for weights in (analysis.design.weights, None)
+    )
+    return not np.isfinite(plain).all() or bool(np.std(weighted - plain) > _SAME_POSTERIOR)
+
+
+def _fit_without_weights(analysis: Analysis, points: np.ndarray, lp: np.ndarray | None) -> bool:
+    try:
+        check_provenance(analysis.model, posterior_of(analysis.model, None), points, lp, "")
+    except DrawsError:
+        return False
+    return True
 
 
 def _remedy(analysis: Analysis) -> str:

@@ -106,6 +106,34 @@ def test_weights_must_be_those_that_were_sampled_with(data):
         ss.adjust(unweighted.to_arviz(), "normal_location", data)
 
 
+@pytest.mark.parametrize("sampled_with", [None, np.linspace(1.2, 0.8, 100), np.linspace(0.8, 1.2, 100)])
+def test_weights_are_never_taken_on_trust(data, sampled_with):
+    # The weights move the posterior by a tenth of its sd.
+    data, weights = {"y": data["y"] / 2 + np.linspace(0, 0.3, 100)}, np.linspace(0.8, 1.2, 100)
+    tree = ss.sample("normal_location", data, weights=sampled_with, seed=1).to_arviz(adjusted=False)
+    posterior = {"theta": tree.posterior["theta"].values}
+    # Beside a large constant, six figures keep lp__ only to the nearest 10.
+    coarse = {"lp": (tree.sample_stats["lp"].values - 2e6).round(-1)}
+    for stats, cause in (({}, "no lp__"), ({"sample_stats": coarse}, "too few figures")):
+        draws = arviz_base.from_dict({"posterior": posterior, **stats})
+        with pytest.raises(DrawsError, match=f"cannot be shown.*{cause}"):
+            ss.adjust(draws, "normal_location", data, weights=weights)
+    if np.array_equal(sampled_with, weights):
+        theta = ss.adjust(tree, "normal_location", data, weights=weights).stan_variable("theta")
+        assert theta.mean() == pytest.approx(np.average(data["y"], weights=weights), abs=0.01)
+    else:
+        with pytest.raises(DrawsError, match="sampled with those weights"):
+            ss.adjust(tree, "normal_location", data, weights=weights)
+
+
+def test_equal_weights_need_no_proof(data):
+    data = {"y": data["y"]}
+    fit = ss.sample("normal_location", data, seed=1)
+    draws = arviz_base.from_dict({"posterior": {"theta": fit.to_arviz(False).posterior["theta"].values}})
+    again = ss.adjust(draws, "normal_location", data, weights=np.full(100, 7), seed=1)
+    np.testing.assert_allclose(again.stan_variable("theta"), fit.stan_variable("theta"), atol=1e-6)
+
+
 def test_random_transformed_data_follow_the_samplers_seed(programs, data, tmp_path):
     program, data = programs / "awkward_posterior.stan", {"form": 2, "N": 100, "y": data["y"], "jitter": 5}
     fit = ss.sample(program, data, seed=11, output_dir=tmp_path)
