@@ -11,7 +11,9 @@ STATISTICS = ("mean", "sd", "skewness", "min", "max", "zeros")
 SMALLEST_P_VALUE = 0.005
 # Intervals fail if their coverage is off by this many standard errors, and by enough to matter.
 MOST_STANDARD_ERRORS = 3.0
-LARGEST_MISS = 0.02
+# That is this many sds of one outcome's hit or miss: 2 points at 50%, 1.6 at 80% and 0.9 at 95%. For a normal
+# outcome, each is an error of 4 to 5% in the interval's width.
+LARGEST_MISS = 0.04
 
 
 def data_statistics(values: Array, weights: Array) -> Array:
@@ -57,4 +59,5 @@ def covered(bounds: Array, level: float) -> Array:
 
 
 def misses_level(coverage: Array, level: Array, standard_error: Array) -> Array:
-    return np.abs(coverage - level) > np.maximum(MOST_STANDARD_ERRORS * standard_error, LARGEST_MISS)
+    matters = LARGEST_MISS * np.sqrt(level * (1 - level))
+    return np.abs(coverage - level) > np.maximum(MOST_STANDARD_ERRORS * standard_error, matters)

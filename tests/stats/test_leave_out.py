@@ -7,7 +7,7 @@ from sandwich_stan.stats.design import build_design
 from sandwich_stan.stats.learning_rate import direction_rate, search_rates, trace_rate
 from sandwich_stan.stats.leave_out import Scoring, smoothed_log_weights
 from sandwich_stan.stats.normalisation import total_mass
-from sandwich_stan.stats.predictive import covered, data_statistics, two_sided_p_values
+from sandwich_stan.stats.predictive import LEVELS, covered, data_statistics, misses_level, two_sided_p_values
 from sandwich_stan.stats.vuong import vuong_test
 
 EVERY = slice(None)
@@ -103,6 +103,14 @@ def test_counts_from_the_right_model_are_covered_at_the_level():
     y = np.arange(40)
     bounds = stats.poisson.cdf([y - 1, y], 1.3)
     assert stats.poisson.pmf(y, 1.3) @ covered(bounds, 0.8) == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(("width", "fails"), [(0.94, True), (0.97, False), (1.03, False), (1.06, True)])
+def test_the_same_error_in_width_fails_at_every_level(width, fails):
+    levels = np.array(LEVELS)
+    coverage = 2 * stats.norm.cdf(width * stats.norm.ppf((1 + levels) / 2)) - 1
+    assert misses_level(coverage, levels, np.zeros(3)).tolist() == [fails] * 3
+    assert not misses_level(coverage, levels, np.full(3, 0.01)).any()
 
 
 def test_weighted_statistics_are_those_of_repeated_values():
