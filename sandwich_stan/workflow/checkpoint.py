@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sandwich_stan.errors import StorageError
+from sandwich_stan.errors import OptionError, StorageError
 
 _FORMAT = "sandwich-stan checkpoint 1"
 
@@ -20,10 +20,12 @@ class Checkpoint:
     """Results by key, in memory and, given a path, on disk as soon as they arrive."""
 
     def __init__(self, path: str | PathLike[str] | None) -> None:
+        if path is not None and (not isinstance(path, str | PathLike) or "\0" in str(path)):
+            raise OptionError(f'checkpoint is {path!r}. Give the path of a file, such as "study.jsonl".')
         self.results: dict[str, Any] = {}
-        self._path = None if path is None else Path(path)
+        self._path = None if path is None else Path(path).expanduser()
         self._header: dict[str, Any] = {}
-        if self._path is not None and self._path.exists():
+        if self._path is not None:
             self._read(self._path)
 
     @property
@@ -64,6 +66,8 @@ class Checkpoint:
     def _read(self, path: Path) -> None:
         try:
             lines = path.read_bytes().strip().splitlines()
+        except FileNotFoundError:
+            return
         except OSError as problem:
             raise StorageError(f"The checkpoint cannot be read: {problem}. Give another path.") from None
         if not lines:

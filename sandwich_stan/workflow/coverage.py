@@ -4,27 +4,28 @@ import contextlib
 import pickle
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sandwich_stan.errors import EstimationError, OptionError, SandwichWarning
+from sandwich_stan.errors import DataError, EstimationError, OptionError, SandwichWarning
 from sandwich_stan.reporting.labels import as_columns, element_labels, variable_of
 from sandwich_stan.results.base import DEFAULT_PROB, tail_probabilities
 from sandwich_stan.results.coverage import METHODS, CoverageStudy
 from sandwich_stan.workflow import executors, pooling
 from sandwich_stan.workflow.adjustment import adjust_posterior, chain_doubts
-from sandwich_stan.workflow.analysis import begin
+from sandwich_stan.workflow.analysis import Analysis, begin
 from sandwich_stan.workflow.checkpoint import Checkpoint
 from sandwich_stan.workflow.job import Job, prepare
 from sandwich_stan.workflow.model import Model
-from sandwich_stan.workflow.options import Options, choose_seed, random_stream, resolve
+from sandwich_stan.workflow.options import Options, choose_seed, random_stream
 from sandwich_stan.workflow.sample import learning_rate, sample_posterior
 from sandwich_stan.workflow.sampling import check_arguments
 
@@ -34,6 +35,10 @@ _SAMPLER_DEFAULTS = {"chains": 1, "parallel_chains": 1}
 _FEWEST_POOLED, _MOST_POOLED = 100, 1000
 # Data sets that wait for a user's executor, whose size is unknown, may take this much memory.
 _WAITING_BYTES = 200_000_000
+# What one data set can bring about by chance, as with a stratum of one unit. It ends only that replication.
+_REFUSALS = (DataError, OptionError, EstimationError)
+# If the first so many data sets are all refused, the call itself is at fault.
+_TRIED_SETS = 20
 
 
 @dataclass(frozen=True)
@@ -56,17 +61,18 @@ class _Runner:
     ahead: int
     show_progress: bool | None
 
-    def job_for(self, purpose: str, index: int) -> Job:
+    def job_maker(self, purpose: str, index: int) -> Callable[[], Job]:
+        """A picklable call that gives one data set's job, built on the machine that makes the call."""
         data = _data_set(self.simulate, self.job.seed, purpose, index)
         seed = int(random_stream(self.job.seed, f"seed of {purpose} {index}").integers(2**31))
-        return replace(self.job.with_data(data), seed=seed)
+        return partial(replace(self.job, data={}, values={}, layout=None, seed=seed).with_data, data)
 
     def run(
         self, purpose: str, count: int, saved: Checkpoint, task: Callable[..., Any], *shared: Any
     ) -> list[Any]:
         """The task's result for each of `count` data sets, from `saved` where that has it."""
         missing = [index for index in range(count) if str(index) not in saved.results]
-        tasks = ((index, (self.job_for(purpose, index), *shared)) for index in missing)
+        tasks = ((index, (self.job_maker(purpose, index), *shared)) for index in missing)
         title = f"{purpose.capitalize()}s"
         with executors.progress_bar(title, count - len(missing), count, self.show_progress) as advance:
 
@@ -129,26 +135,24 @@ def coverage(
         )
     saved = Checkpoint(checkpoint)
     seed = choose_seed(saved.seed if seed is None else seed)
-    first = _data_set(simulate, seed, "replication", 0)
-    job = prepare(
-        program, first, likelihood=likelihood, include_paths=include_paths, user_header=user_header, seed=seed
+    make_job = partial(
+        prepare,
+        program,
+        likelihood=likelihood,
+        include_paths=include_paths,
+        user_header=user_header,
+        seed=seed,
     )
-    with job.open() as model:
+    with _first_analysis(make_job, simulate, seed, options) as analysis:
+        model, job = analysis.model, analysis.model.job
+        if truth is None and analysis.structure is not None:
+            raise pooling.not_found("a multilevel model's joint maximum is not its pseudo-true parameter")
         given = None if truth is None else _read_truth(truth, model)
         labels = list(model.labels if given is None else given.index)
         plan = _Plan(options, _SAMPLER_DEFAULTS | sampler_arguments | {"show_progress": False}, labels, prob)
-        units = resolve(options, model).draw_weights(np.random.default_rng(0))
-        saved.claim(
-            seed,
-            "coverage",
-            job.source,
-            job.values,
-            model.likelihood_statements,
-            units,
-            plan.sampler,
-            labels,
-            prob,
-        )
+        units = analysis.design.draw_weights(np.random.default_rng(0))
+        inputs = job.source, job.values, model.likelihood_statements, units, plan.sampler, labels, prob
+        saved.claim(seed, "coverage", *inputs)
 
     ahead = 2 * executors.local_cores()
     if executor is not None:
@@ -178,6 +182,28 @@ def _data_set(simulate: Callable[[np.random.Generator], Any], seed: int, purpose
     return deepcopy(data)
 
 
+@contextlib.contextmanager
+def _first_analysis(
+    make_job: Callable[[Any], Job],
+    simulate: Callable[[np.random.Generator], Any],
+    seed: int,
+    options: Options,
+) -> Iterator[Analysis]:
+    """That of the first data set which is not refused, with its model open."""
+    refusals = []
+    for index in range(_TRIED_SETS):
+        data = _data_set(simulate, seed, "replication", index)
+        with contextlib.ExitStack() as stack:
+            try:
+                analysis = begin(stack.enter_context(make_job(data).open()), options)
+            except _REFUSALS as refusal:
+                refusals.append(refusal)
+                continue
+            yield analysis
+            return
+    raise refusals[0]
+
+
 def _read_truth(truth: Any, model: Model) -> pd.Series:
     """The true values by label, in the program's order."""
     if not isinstance(truth, Mapping | pd.Series) or not len(truth):
@@ -194,9 +220,7 @@ def _read_truth(truth: Any, model: Model) -> pd.Series:
                 f"truth names {name!r}, which the program lacks. Its parameters are "
                 f"{', '.join(model.parameters)}, and elements are counted from 1."
             )
-        shape, numbers = model.shapes.get(name, ()), np.asarray(value)
-        if numbers.shape != tuple(shape) or numbers.dtype.kind not in "iuf" or not np.isfinite(numbers).all():
-            raise OptionError(f"truth[{name!r}] is {value!r}. Give finite numbers of shape {tuple(shape)}.")
+        numbers = _true_numbers(name, value, tuple(model.shapes.get(name, ())))
         values |= dict(
             zip(known if name == variable else [name], as_columns([numbers], leading=0), strict=True)
         )
@@ -206,37 +230,49 @@ def _read_truth(truth: Any, model: Model) -> pd.Series:
     return pd.Series({label: values[label] for label in order if label in values}, dtype=float)
 
 
+def _true_numbers(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    with contextlib.suppress(ValueError):  # A ragged list makes no array.
+        numbers = np.asarray(value)
+        if numbers.shape == shape and numbers.dtype.kind in "iuf" and np.isfinite(numbers).all():
+            return numbers
+    raise OptionError(f"truth[{name!r}] is {value!r}. Give finite numbers of shape {shape}.")
+
+
 def _pooled_truth(runner: _Runner, plan: _Plan, sets: int, saved: Checkpoint) -> pd.DataFrame:
     def measure_all(probe: pooling.Probe) -> list[Any]:
         return runner.run("pooled set", sets, Checkpoint(None), pooling.measure, plan.options, probe)
 
     key = f"truth from {sets} sets"
     if key not in saved.results:
-        pilots = (runner.job_for("pooled set", index) for index in range(pooling.PILOT_SETS))
+        pilots = (runner.job_maker("pooled set", index)() for index in range(pooling.PILOT_SETS))
         saved.add({key: np.transpose(pooling.find_truth(pilots, plan.options, measure_all)).tolist()})
     return pd.DataFrame(saved.results[key], index=plan.labels, columns=["value", "se"])
 
 
-def _replicate(job: Job, plan: _Plan) -> dict[str, Any]:
-    """One data set's intervals, by method, as JSON holds them. All three come from the same draws."""
-    with job.rebuilt().open() as model:
-        try:
-            analysis = begin(model, plan.options)
-            power = learning_rate(analysis)
-            posterior = sample_posterior(analysis, plan.sampler, power)
-            default = adjust_posterior(analysis, posterior, power)
-        except EstimationError as refusal:
-            return {"failure": str(refusal)}
-        points = {"unadjusted": posterior.points, "default": default.points}
-        if analysis.structure is None:
-            textbook = replace(analysis, options=replace(plan.options, correction="none"))
-            # Under separation there is no textbook interval. The table then counts fewer replications for it.
-            with contextlib.suppress(EstimationError):
-                points["textbook"] = adjust_posterior(textbook, posterior, power).points
-        return {
-            "warned": bool(default.doubts or chain_doubts(analysis, posterior)),
-            **{method: _interval(model, found, plan) for method, found in points.items()},
-        }
+def _replicate(make_job: Callable[[], Job], plan: _Plan) -> dict[str, Any]:
+    """One data set's intervals or its refusal, as JSON holds them."""
+    try:
+        with make_job().open() as model:
+            return _intervals(begin(model, plan.options), plan)
+    except _REFUSALS as refusal:
+        return {"failure": str(refusal)}
+
+
+def _intervals(analysis: Analysis, plan: _Plan) -> dict[str, Any]:
+    """Each method's intervals, all from the same draws, and whether the fit had a warning."""
+    power = learning_rate(analysis)
+    posterior = sample_posterior(analysis, plan.sampler, power)
+    default = adjust_posterior(analysis, posterior, power)
+    points = {"unadjusted": posterior.points, "default": default.points}
+    if analysis.structure is None:
+        textbook = replace(analysis, options=replace(plan.options, correction="none"))
+        # Under separation there is no textbook interval. The table then counts fewer replications for it.
+        with contextlib.suppress(EstimationError):
+            points["textbook"] = adjust_posterior(textbook, posterior, power).points
+    return {
+        "warned": bool(default.doubts or chain_doubts(analysis, posterior)),
+        **{method: _interval(analysis.model, found, plan) for method, found in points.items()},
+    }
 
 
 def _interval(model: Model, points: np.ndarray, plan: _Plan) -> list[list[float]]:

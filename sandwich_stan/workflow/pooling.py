@@ -11,11 +11,10 @@ from sandwich_stan.stats import kinks
 from sandwich_stan.stats.derivatives import jacobian, whitened_curvature, whitening
 from sandwich_stan.stats.doubts import no_maximum
 from sandwich_stan.stats.likelihood import gradients_of
-from sandwich_stan.workflow.analysis import begin
 from sandwich_stan.workflow.job import Job
 from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.optima import search
-from sandwich_stan.workflow.options import Options
+from sandwich_stan.workflow.options import Options, resolve
 
 # Sets that are open at once, for a start within about a third of one set's standard error.
 PILOT_SETS = 8
@@ -35,11 +34,11 @@ class Probe:
     basis: np.ndarray
 
 
-def measure(job: Job, options: Options, probe: Probe) -> tuple[np.ndarray, np.ndarray]:
+def measure(make_job: Callable[[], Job], options: Options, probe: Probe) -> tuple[np.ndarray, np.ndarray]:
     """One set's whitened gradient and curvature of the log-likelihood."""
-    with job.rebuilt().open() as model:
+    with make_job().open() as model:
         _check_same_scale(model, probe.point, probe.parameters)
-        gradients = gradients_of(model, prior=False, weights=begin(model, options).design.weights)
+        gradients = gradients_of(model, prior=False, weights=_weights(model, options))
         curvature = whitened_curvature(gradients, probe.point, probe.basis, _CURVATURE_STEP)
         return gradients(probe.point[None])[0] @ probe.basis, curvature
 
@@ -66,18 +65,14 @@ def find_truth(
             if np.abs(steps.mean(axis=0) / steps.std(axis=0)).max() < _LAST_STEP:
                 moves = steps @ (jacobian(models[0].constrain, point, basis) @ basis).T
                 return models[0].constrain(point[None])[0], moves.std(axis=0, ddof=1) / np.sqrt(len(moves))
-    raise _not_found("the search for the maximum of their likelihood did not settle")
+    raise not_found("the search for the maximum of their likelihood did not settle")
 
 
 def _start(models: list[Model], options: Options) -> tuple[np.ndarray, np.ndarray]:
     origin = np.full(models[0].dimension, 0.3)
-    weights = []
     for model in models:
         _check_same_scale(model, origin, models[0].constrain(origin[None])[0])
-        analysis = begin(model, options)
-        if analysis.structure is not None:
-            raise _not_found("a multilevel model's joint maximum is not its pseudo-true parameter")
-        weights.append(analysis.design.weights)
+    weights = [_weights(model, options) for model in models]
 
     def objective(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         found = [m.log_density(points, prior=False, weights=w) for m, w in zip(models, weights, strict=True)]
@@ -85,13 +80,18 @@ def _start(models: list[Model], options: Options) -> tuple[np.ndarray, np.ndarra
 
     maxima = search(models[0], objective)
     if not maxima:
-        raise _not_found("their likelihood is zero at every start that was tried")
+        raise not_found("their likelihood is zero at every start that was tried")
     best = max(maxima, key=lambda optimum: optimum.value)
     if best.status in ("receding", "flat"):
-        raise _not_found(no_maximum(models[0].coordinate_names, best))
+        raise not_found(no_maximum(models[0].coordinate_names, best))
     if best.interior:
         return best.point, best.basis
     return best.point, kinks.axis_basis(lambda points: objective(points)[0], best.point)
+
+
+def _weights(model: Model, options: Options) -> np.ndarray | None:
+    """The units play no part in a maximum, so a set whose units allow no sandwich is pooled with the rest."""
+    return resolve(Options(weights=options.weights, frequency=options.frequency), model).weights
 
 
 def _check_same_scale(model: Model, point: np.ndarray, parameters: np.ndarray) -> None:
@@ -102,7 +102,7 @@ def _check_same_scale(model: Model, point: np.ndarray, parameters: np.ndarray) -
         )
 
 
-def _not_found(cause: str) -> EstimationError:
+def not_found(cause: str) -> EstimationError:
     return EstimationError(
         f"The pseudo-true parameter cannot be found from pooled data sets: {cause}. Give truth=."
     )

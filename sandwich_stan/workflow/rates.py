@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from pandas.api.types import is_list_like
 
 from sandwich_stan.errors import EstimationError, OptionError
 from sandwich_stan.reporting.labels import as_columns, element_labels, variable_of
@@ -85,7 +86,7 @@ def read_target(model: Model, target: Any) -> dict[str, float]:
     if isinstance(target, str):
         target = {target: 1.0}
     elif not hasattr(target, "items"):
-        if np.shape(target) != (len(model.labels),):
+        if not is_list_like(target, allow_sets=False) or len(target := list(target)) != len(model.labels):
             raise OptionError(
                 f'target is {target!r}. Give a label such as "{model.labels[0]}", a mapping from labels to '
                 f"coefficients, or one coefficient for each of {listing(model.labels, most=6)}."

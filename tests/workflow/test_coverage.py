@@ -93,11 +93,40 @@ def test_refused_replications_are_counted(threads):
         ss.coverage("normal_location", lambda rng: {"y": np.ones(30)}, {"theta": 1}, 2, executor=threads)
 
 
+@pytest.mark.parametrize("truth", [{"theta": 3}, None])
+def test_a_stratum_of_one_unit_ends_only_its_own_replication(threads, truth):
+    def survey(rng):
+        lonely.append(len(lonely) < 2 or rng.random() < 0.2)
+        return twice_the_sd(rng) | {"region": np.arange(200) < (1 if lonely[-1] else 100)}
+
+    lonely = []
+    with pytest.warns(ss.SandwichWarning, match="of 8 replications were refused.*one sampling unit"):
+        study = ss.coverage("normal_location", survey, truth, 8, strata="region", seed=3, executor=threads)
+    assert sorted(study.failures) == np.flatnonzero(lonely[-8:]).tolist() != []
+    assert study.truth.loc["theta", "value"] == pytest.approx(3, abs=0.05)
+    assert study.summary().loc[("theta", "default"), "width"] == pytest.approx(2 * 3.92 / 200**0.5, rel=0.1)
+
+
+def test_data_that_the_program_refuses_end_only_their_own_replication(threads):
+    def counts(rng):
+        y = rng.poisson(3, 100)
+        return {"X": np.ones((100, 1)), "y": [y, y, y + 0.5, -y][rng.integers(4)]}
+
+    with pytest.warns(ss.SandwichWarning, match="replications were refused"):
+        study = ss.coverage("poisson_regression", counts, {"beta": [np.log(3)]}, 12, seed=1, executor=threads)
+    assert len(set(study.failures.values())) > 1
+    kept = np.delete(study.intervals, list(study.failures), axis=0)
+    np.testing.assert_allclose(kept[:, :, 1], np.log(3), atol=0.2)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"truth": {"mu": 1}}, "'mu', which the program lacks"),
         ({"truth": {"theta": [1, 2]}}, "shape"),
+        ({"truth": {"theta": [1, [2, 3]]}}, "shape"),
+        ({"checkpoint": 3}, "checkpoint is 3"),
+        ({"cluster": "clinic"}, "not a key"),
         ({"truth": 3.0}, "Give a mapping"),
         ({"simulate": {"y": [1.0]}}, "Give a function"),
         ({"simulate": lambda rng: [1.0]}, "returned a list"),

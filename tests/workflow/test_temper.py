@@ -122,6 +122,7 @@ def test_a_kinked_likelihood_is_tempered_by_its_draws(programs):
         ({"eta": 0.5, "target": "sigma"}, "leave target out"),
         ({"eta": "direction", "target": "beta"}, "not one element"),
         ({"eta": "direction", "target": [1, -1, 0, 0]}, "one coefficient for each"),
+        ({"eta": "direction", "target": [1, [2, 3], 0]}, "must be a number"),
         ({"eta": "direction", "target": {"sigma": 0}}, "no coefficient but 0"),
     ],
 )
