@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,6 +20,7 @@ from sandwich_stan.stats.leave_out import (
 )
 from sandwich_stan.stats.predictive import pit_bounds
 from sandwich_stan.stats.thresholds import FIXED_EFFECTS_SHARE
+from sandwich_stan.workflow.executors import check_count
 from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.peak import ordinary_points, power_of
 from sandwich_stan.workflow.sampling import draw_posterior
@@ -31,6 +31,9 @@ DEFAULT_REFITS = 20
 DEFAULT_MULTILEVEL_REFITS = 5
 # A predictive density that is the mean over fewer effective draws than this is mostly noise.
 FEWEST_EFFECTIVE_DRAWS = 5
+
+# Warnings are saved with a fit, so their advice must hold for a loaded one.
+_UNLESS_LOADED = "(a loaded fit must be fitted again first)"
 
 # A fit's refits, by the units left out, so that comparing it and checking its predictions share them.
 _REFITS: WeakKeyDictionary[PosteriorResult, dict[bytes, np.ndarray]] = WeakKeyDictionary()
@@ -134,6 +137,13 @@ def importance_sample(
     return LeftOut(predictions, in_sample, pareto_k, 0, ())
 
 
+def most_refits(result: PosteriorResult, refits: int | None) -> int:
+    """The user's `refits`, checked, or the default for this fit."""
+    if refits is None:
+        return DEFAULT_MULTILEVEL_REFITS if result.record.route == "multilevel" else DEFAULT_REFITS
+    return check_count("refits", refits, 0)
+
+
 def leave_out(
     model: Model, result: PosteriorResult, refits: int | None, observations: Observations = NO_OBSERVATIONS
 ) -> LeftOut:
@@ -141,10 +151,7 @@ def leave_out(
 
     If more units fail than `refits`, several are left out of each refit, as in K-fold cross-validation.
     """
-    if refits is None:
-        refits = DEFAULT_MULTILEVEL_REFITS if result.record.route == "multilevel" else DEFAULT_REFITS
-    elif not isinstance(refits, Integral) or isinstance(refits, bool) or refits < 0:
-        raise OptionError(f"refits is {refits!r}, but must be a whole number, 0 or more: the most to make.")
+    refits = most_refits(result, refits)
     design, scoring = result.design, Scoring.of(result.design)
     points = (result.ordinary or result.draws).points
     first = importance_sample(model, points, scoring, power_of(result), observations)
@@ -170,7 +177,8 @@ def leave_out(
     if len(failed) > folds * design.layers[0].independent / 2:
         warnings.append(
             f"Pareto k is above {limit:.2f} for {named(failed[np.argsort(-pareto_k[failed])])}, so the "
-            "out-of-sample figures are too kind to the model. Raise refits= to sample again without them."
+            "out-of-sample figures are too kind to the model. Raise refits= to sample again without them "
+            f"{_UNLESS_LOADED}."
         )
         return LeftOut(predictions, first.in_sample, pareto_k, 0, tuple(warnings))
 
@@ -186,7 +194,7 @@ def leave_out(
         warnings.append(
             f"PSIS failed for {len(failed):,} units, so they were left out of {folds} refits, up to "
             f"{-(-len(failed) // folds):,} at a time, which is a little hard on the model. A larger refits= "
-            "leaves out fewer at a time."
+            f"leaves out fewer at a time {_UNLESS_LOADED}."
         )
     warnings += noise_doubts(predictions, scoring)
     return LeftOut(predictions, first.in_sample, pareto_k, len(failed), tuple(warnings))

@@ -197,6 +197,7 @@ def test_units_with_their_own_intercepts_are_all_refitted():
 def test_a_loaded_fit_answers_the_same(fits, tmp_path):
     loaded = {name: ss.load(fit.save(tmp_path / f"{name}.nc")) for name, fit in fits.items()}
     assert ss.compare(loaded).equals(ss.compare(fits))
+    assert ss.compare(loaded, refits=0).equals(ss.compare(fits, refits=0))
     assert str(loaded["poisson"].diagnose()) == str(fits["poisson"].diagnose())
     assert str(loaded["poisson"].check_predictions()) == str(fits["poisson"].check_predictions())
 
