@@ -11,6 +11,7 @@ from sandwich_stan.language.classify import PRIOR, Classifier, Verdict
 from sandwich_stan.language.elements import Elements, with_rows
 from sandwich_stan.language.flow import Flow
 from sandwich_stan.language.groups import gather_groups
+from sandwich_stan.language.inlining import MAX_CALL_DEPTH
 from sandwich_stan.language.joint import pairs_rows, spans_rows, sums_a_risk_set
 from sandwich_stan.language.outcomes import Outcome, censored_rows, find_outcomes, is_prior_density
 from sandwich_stan.language.parser import Program
@@ -18,8 +19,6 @@ from sandwich_stan.language.scope import Scope
 from sandwich_stan.language.shadows import Shadow, Tracer
 from sandwich_stan.language.source import Source
 from sandwich_stan.language.types import Builtins
-
-_MAX_CALL_DEPTH = 12
 
 
 class Analysis:
@@ -92,7 +91,7 @@ class Analysis:
                 random = any(isinstance(node, s.Call) and node.function.endswith("_rng") for node in nodes)
                 if random or not self.flow.containers(s.Name(name), steering=True):
                     self.sources.add(name)  # Made from no data, so it is data.
-        for _ in range(_MAX_CALL_DEPTH):
+        for _ in range(MAX_CALL_DEPTH):
             self._refresh()
             self.model = summands.as_terms(self.flow, self.model)
             self._refresh()
@@ -177,7 +176,7 @@ class Analysis:
 
     def _place_terms(self) -> None:
         self.around = {item: around for item, around in s.nested(self.model) if isinstance(item, s.Term)}
-        terms, classifier = list(self.around), Classifier(self.flow, self.outcomes)
+        terms, classifier = list(self.around), Classifier(self.flow, self.outcomes, self.around)
         known = {number for term in terms for number in self.user_lines(term)}
         if unknown := set(self.lines or ()) - known:
             raise OptionError(
@@ -206,9 +205,9 @@ class Analysis:
                 self.verdicts[term] = Verdict("joint", "is one term for a group of rows with other terms too")
 
     def _judge(self, classifier: Classifier, term: s.Term, terms: list[s.Term]) -> Verdict:
-        around, chosen = self.around[term], self.is_chosen(term)
+        chosen = self.is_chosen(term)
         if chosen is None:
-            return classifier.judge(term, around, terms)
+            return classifier.judge(term)
         if not chosen:
             return PRIOR
 
@@ -221,7 +220,7 @@ class Analysis:
         )
         if is_plain_prior(term) and not all(map(is_plain_prior, beside)):
             return PRIOR
-        return classifier.place(term, around)
+        return classifier.place(term)
 
 
 def _own_calls(statement: s.Statement) -> list[s.Call]:

@@ -8,7 +8,9 @@ from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
 from sandwich_stan.language.anchors import Anchors
 from sandwich_stan.language.flow import Flow, guard_of
+from sandwich_stan.language.kernels import Kernel
 from sandwich_stan.language.outcomes import Outcome, is_prior_density, is_spatial_prior
+from sandwich_stan.language.printing import value_of
 from sandwich_stan.language.types import INT
 
 Role = Literal["prior", "likelihood", "joint", "doubt"]
@@ -27,9 +29,18 @@ PRIOR = Verdict("prior")
 
 
 class Classifier:
-    def __init__(self, flow: Flow, outcomes: Mapping[str, Outcome]) -> None:
-        self.flow, self.scope, self.outcomes = flow, flow.scope, outcomes
+    """`around` has every term of the target, with the statements that enclose it."""
+
+    def __init__(self, flow: Flow, outcomes: Mapping[str, Outcome], around: Mapping[s.Term, s.Body]) -> None:
+        self.flow, self.scope, self.outcomes, self.around = flow, flow.scope, outcomes, around
         self.anchors = Anchors(flow, outcomes)
+        sides = (
+            side
+            for name, block in self.scope.block.items()
+            if block == "parameters"
+            for side in self.scope.declared[name].shape
+        )
+        self.parameter_sizes = {name for side in sides for name in flow.variables(side, summaries=True)}
         self.by_hand = not any(outcome.family for outcome in outcomes.values())
 
     def _reads(self, node: s.Node) -> bool:
@@ -38,31 +49,31 @@ class Classifier:
     def _steered(self, around: s.Body) -> bool:
         return any(map(self._reads, filter(None, map(guard_of, around))))
 
-    def judge(self, term: s.Term, around: s.Body, others: list[s.Term]) -> Verdict:
-        core = term.core
+    def judge(self, term: s.Term) -> Verdict:
+        core, around = term.core, self.around[term]
         if isinstance(core, s.Call) and densities.is_probability(core):
             if self._reads(core.arguments[0]):
                 return Verdict("likelihood")
             if self.flow.parameters(core.arguments[0]):
-                return self._judge_parameter_density(term, core, around, others)
+                return self._judge_parameter_density(term, core)
         if self._reads(term):
             if any(
                 is_prior_density(self.flow, call) and not self._reads(call)
                 for call in self.flow.probabilities(core)
             ):
                 return Verdict("doubt", "reads the outcome, but also holds a density of parameters alone")
-            return self.place(term, around)
+            return self.place(term)
         if term.jacobian or self._holds_only_priors(term) or is_spatial_prior(self.flow, term):
             return PRIOR
         if self._steered(around):
-            return self.place(term, around)
+            return self.place(term)
         if self.anchors.from_loop(term, around):
-            return self._judge_beside_rows(term, around, others)
-        return self._judge_stray(term, around, others)
+            return self._judge_beside_rows(term)
+        return self._judge_stray(term)
 
-    def place(self, term: s.Term, around: s.Body) -> Verdict:
+    def place(self, term: s.Term) -> Verdict:
         """The verdict on a term that is known to be likelihood."""
-        core = term.core
+        core, around = term.core, self.around[term]
         if isinstance(core, s.Call) and densities.is_probability(core) and self._reads(core.arguments[0]):
             return Verdict("likelihood")
         own = self._reads(term) or self._steered(around)
@@ -83,18 +94,18 @@ class Classifier:
     def _parameters(self, node: s.Node) -> set[str]:
         return {name for part in s.find(node, s.Name) for name in self.flow.parameters(part)}
 
-    def _judge_beside_rows(self, term: s.Term, around: s.Body, others: list[s.Term]) -> Verdict:
+    def _judge_beside_rows(self, term: s.Term) -> Verdict:
         """A term that reads no outcome, in a loop that does. The loop may hold priors too."""
-        loop = next(item for item in reversed(around) if isinstance(item, s.For))
+        loop = next(item for item in reversed(self.around[term]) if isinstance(item, s.For))
         beside, own = list(s.find(loop, s.Term)), self._parameters(term)
-        if self._normalises_prior(term, beside) and not self._normalises_likelihood(term, others):
+        if self._normalises_prior(term, beside) and not self._normalises_likelihood(term):
             return PRIOR
         if own and not self.flow.probabilities(term.core) and not self.flow.containers(term):
             priors = [other for other in beside if is_prior_density(self.flow, other.core)]
             jeffreys = any(map(self._is_plain_likelihood, beside)) and self._is_jeffreys(term)
             if jeffreys or any(own <= self._parameters(other) for other in priors):
                 return Verdict("doubt", "reads no outcome, and may be part of a prior in the same loop")
-        return self.place(term, around)
+        return self.place(term)
 
     def _is_plain_likelihood(self, term: s.Term) -> bool:
         """Whether it is one of Stan's own densities of data, which needs no Jacobian."""
@@ -110,7 +121,7 @@ class Classifier:
                 return self.scope.block.get(name) == "parameters" and str(term.factor or term.core)[0] == "-"
         return False
 
-    def _imputes_censored(self, core: s.Call, others: list[s.Term]) -> bool:
+    def _imputes_censored(self, core: s.Call) -> bool:
         """Whether bounded parameters have the very distribution of an outcome."""
         variate = core.arguments[0]
         name = str(variate.base if isinstance(variate, s.Index) else variate)
@@ -124,20 +135,18 @@ class Classifier:
         bounds = [bound for bound in self.scope.declared[name].bounds if bound.keyword in ("lower", "upper")]
         family, given = signature(core)
         cuts = any(s.names_in(bound) or family in densities.UNBOUNDED for bound in bounds)
-        models = (other.core for other in others if self._is_plain_likelihood(other))
+        models = (other.core for other in self.around if self._is_plain_likelihood(other))
         known = [signature(call) for call in models if isinstance(call, s.Call)]
         return bool(cuts and given) and (family, given) in known
 
-    def _judge_parameter_density(
-        self, term: s.Term, core: s.Call, around: s.Body, others: list[s.Term]
-    ) -> Verdict:
-        if self._imputes_censored(core, others):
+    def _judge_parameter_density(self, term: s.Term, core: s.Call) -> Verdict:
+        if self._imputes_censored(core):
             return Verdict(
                 "doubt",
                 "seems to hold censored outcomes as parameters, which belong to no row. If so, write their "
                 "_lcdf or _lccdf in its place",
             )
-        if self._reads(term) or self._steered(around):
+        if self._reads(term) or self._steered(self.around[term]):
             return Verdict("doubt", "has parameters as its variate, but reads single outcomes")
         if name := self._foreign_data(core.arguments[0], contrasts=densities.is_density(core)):
             return Verdict("doubt", f"has both parameters and the data {name} in its variate")
@@ -167,18 +176,18 @@ class Classifier:
     def _has_latent_rows(self, value: s.Expression) -> bool:
         return any(self._size(name) in self.anchors.sizes for name in self.flow.parameters(value))
 
-    def _judge_stray(self, term: s.Term, around: s.Body, others: list[s.Term]) -> Verdict:
+    def _judge_stray(self, term: s.Term) -> Verdict:
         """A term that neither reads an outcome nor stands beside one."""
         flow, core = self.flow, term.core
         varies = any(flow.parameters(name) for name in s.find(term, s.Name))
         calls = [call for call in flow.probabilities(core) if flow.parameters(call)]
         if varies and set(flow.containers(term, steering=True, summaries=True)) & set(self.outcomes):
             return Verdict("doubt", "reads the outcome through a summary, such as a sum over the rows")
-        if self._normalises_prior(term, others):
-            if calls and self._normalises_likelihood(term, others):
+        if self._normalises_prior(term, self.around):
+            if calls and self._normalises_likelihood(term):
                 return Verdict("doubt", "may be the truncation's constant of a prior or of the likelihood")
             return PRIOR
-        placed = self.place(term, around)
+        placed = self.place(term)
         if not varies:
             # A constant changes no interval, but the pointwise log-likelihood needs its own.
             own = placed.role == "likelihood" and self.by_hand and not flow.probabilities(core)
@@ -193,7 +202,7 @@ class Classifier:
             return Verdict(
                 "doubt", "is the probability of a single fixed value, which may be data or a prior"
             )
-        loops = [loop for loop in around if isinstance(loop, s.For)]
+        loops = [loop for loop in self.around[term] if isinstance(loop, s.For)]
         if loops and self._reads(loops[-1]) and loops[-1].variable not in flow.variables(term, steering=True):
             return Verdict("doubt", "is repeated for each group of rows, but reads no outcome")
         return self._judge_by_hand(term)
@@ -210,25 +219,27 @@ class Classifier:
             not densities.is_density(call) and signature(call) in known for call in tails
         )
 
-    def _normalises_prior(self, term: s.Term, others: list[s.Term]) -> bool:
+    def _normalises_prior(self, term: s.Term, others: Iterable[s.Term]) -> bool:
         return self._normalises(term, (other for other in others if is_prior_density(self.flow, other.core)))
 
-    def _normalises_likelihood(self, term: s.Term, others: list[s.Term]) -> bool:
-        return self._normalises(term, filter(self._is_plain_likelihood, others))
+    def _normalises_likelihood(self, term: s.Term) -> bool:
+        return self._normalises(term, filter(self._is_plain_likelihood, self.around))
 
     def _count_in(self, term: s.Term) -> str | None:
-        """An integer of the data that the term reads, and that is not the size of any parameter."""
+        """An integer of the data that the term reads or is repeated by, and that sizes no parameter."""
         flow, scope = self.flow, self.scope
-        shapes = (scope.declared[name].shape for name, block in scope.block.items() if block == "parameters")
-        sizes = {name for shape in shapes for side in shape for name in flow.variables(side, summaries=True)}
-        for node in self._numbers_in(term):
+        used = flow.variables(term, steering=True)
+        repeats = (
+            loop.over for loop in self.around[term] if isinstance(loop, s.For) and loop.variable not in used
+        )
+        for node in (node for part in (term, *repeats) for node in self._numbers_in(part)):
             if isinstance(node, s.Name) and flow.is_fixed(node.name) and scope.type_of(node) == INT:
                 roots = flow.sources.intersection(flow.variables(node, steering=True, summaries=True))
-                if not roots <= sizes:
+                if not roots <= self.parameter_sizes:
                     return node.name
         return None
 
-    def _numbers_in(self, term: s.Term) -> Iterator[s.Node]:
+    def _numbers_in(self, term: s.Node) -> Iterator[s.Node]:
         """What flows into the term, through constants such as `N / 2.0` but not through summaries of data."""
         for node in self.flow.reach(term):
             yield node
@@ -246,4 +257,33 @@ class Classifier:
             return Verdict("doubt", f"reads the data {name}, but is not a density of them")
         if name := self._count_in(term):
             return Verdict("doubt", f"reads the integer {name}, which may count rows")
+        if name := self._datum_in(term) or self._binary_datum(term):
+            return Verdict(
+                "doubt",
+                f"is written by hand and reads {name}, which may be a datum that it models or a count of rows. "
+                "If it is a prior, write it with `~`",
+            )
         return PRIOR
+
+    def _datum_in(self, term: s.Term) -> str | None:
+        """Data that the term reads other than as a prior's hyperparameter."""
+        flow, stated, logged = self.flow, set[str](), set[str]()
+        for other, around in self.around.items():
+            match other.core:
+                case s.Call(_, (variate, *_)) if is_prior_density(flow, other.core):
+                    stated |= flow.parameters(variate)
+                case s.Call("log", (inner,)) if around == self.around[term]:
+                    if not any(map(flow.is_fixed, flow.variables(other))):
+                        logged |= flow.parameters(inner)
+        kernel = Kernel(flow, self.parameter_sizes, flow.parameters(term), stated, logged)
+        return next(kernel.modelled_data(value_of(term)), None)
+
+    def _binary_datum(self, term: s.Term) -> str | None:
+        """The data that choose between `log(p)` and `log1m(p)`, where the term is the second."""
+        match term.core, self.around[term][-1:]:
+            case s.Call("log1m" | "log1m_inv_logit") | s.Call("log", (s.Binary("-", s.Literal()),)), (
+                s.If() as branch,
+            ):
+                if branch.otherwise and len(branch.body) == len(branch.otherwise) == 1:
+                    return next(filter(self.flow.is_fixed, self.flow.variables(branch.condition)), None)
+        return None

@@ -21,17 +21,20 @@ def in_loop(around: s.Body) -> bool:
 
 
 class Flow:
-    """`sources` are variables that count as given, like data, whatever assigns them."""
+    """`sources` are variables that count as given, like data, whatever assigns them.
 
-    def __init__(self, scope: Scope, body: s.Body, sources: Collection[str] = ()) -> None:
-        self.scope, self.body = scope, body
+    `depth` counts the calls that were opened to look at `body`.
+    """
+
+    def __init__(self, scope: Scope, body: s.Body, sources: Collection[str] = (), depth: int = 0) -> None:
+        self.scope, self.body, self.depth = scope, body, depth
         self.sources = {name for name, block in scope.block.items() if block == "data"} | set(sources)
         self.values: dict[str, list[s.Expression]] = defaultdict(list)
         self.guards: dict[str, list[s.Expression]] = defaultdict(list)
         self.scalings: dict[str, list[s.Expression]] = defaultdict(list)  # The right sides of `*=`.
         self.set_in_loop: set[str] = set()
         self.declared_in_loop: set[str] = set()
-        self._parameters: dict[s.Expression, frozenset[str]] = {}
+        self._parameters: dict[s.Node, frozenset[str]] = {}
         for statement, around in s.nested(body):
             for name in set(s.written(statement)) - self.sources:
                 if in_loop(around):
@@ -104,7 +107,7 @@ class Flow:
         nodes = self.reach(start, steering=steering, summaries=summaries)
         return list(dict.fromkeys(node.name for node in nodes if isinstance(node, s.Name)))
 
-    def parameters(self, value: s.Expression) -> frozenset[str]:
+    def parameters(self, value: s.Node) -> frozenset[str]:
         if value not in self._parameters:
             names = self.variables(value, steering=True)
             self._parameters[value] = frozenset(n for n in names if self.scope.block.get(n) == "parameters")

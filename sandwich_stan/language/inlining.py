@@ -5,7 +5,10 @@ from dataclasses import replace
 
 from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
+from sandwich_stan.language.flow import Flow
 from sandwich_stan.language.scope import PASTED, Scope
+
+MAX_CALL_DEPTH = 12
 
 
 def _returns(tree: s.Node | s.Body) -> bool:
@@ -83,3 +86,19 @@ def inline(
         return use(value, statement.line)
 
     return s.Block((*copies, *s.expand(scope.localise(body, names), finish)), line=line)
+
+
+def returned_values(flow: Flow, call: s.Call) -> tuple[Flow, list[s.Expression]] | None:
+    """What a call of the user's function may return, with a flow that knows the function's variables."""
+    if flow.depth == MAX_CALL_DEPTH or not flow.scope.overload(call):
+        return None
+    scope, results = flow.scope.copy(), list[s.Expression]()
+
+    def note(value: s.Expression, line: int) -> s.Body:
+        results.append(value)
+        return ()
+
+    block = inline(scope, call, 0, note)
+    return (
+        None if block is None else (Flow(scope, (*flow.body, block), flow.sources, flow.depth + 1), results)
+    )

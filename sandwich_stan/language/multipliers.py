@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
 from sandwich_stan.language.flow import Flow
-from sandwich_stan.language.inlining import inline
+from sandwich_stan.language.inlining import returned_values
 
-_MAX_CALL_DEPTH = 4
 _REPEATERS = ("rep_array", "rep_vector", "rep_row_vector")
 
 # A factor and what it multiplies, with the flow that knows their variables.
@@ -59,7 +58,7 @@ def _factors_of(flow: Flow, outcomes: Collection[str], term: s.Term) -> Iterator
                     yield name
 
 
-def _products(flow: Flow, start: s.Expression, depth: int = 0) -> Iterator[_Product]:
+def _products(flow: Flow, start: s.Expression) -> Iterator[_Product]:
     """The products that are reached through operations which keep a value a sum of log-likelihoods."""
     stack, seen = [start], set[str]()
     while stack:
@@ -81,21 +80,9 @@ def _products(flow: Flow, start: s.Expression, depth: int = 0) -> Iterator[_Prod
                 seen.add(name)
                 yield from ((flow, factor, variable) for factor in flow.scalings[name])
                 stack += flow.values[name]
-            case s.Call() as call if depth < _MAX_CALL_DEPTH and flow.scope.overload(call):
-                yield from _products_inside(flow, call, depth + 1)
-
-
-def _products_inside(flow: Flow, call: s.Call, depth: int) -> Iterator[_Product]:
-    scope, results = flow.scope.copy(), list[s.Expression]()
-
-    def note(value: s.Expression, line: int) -> s.Body:
-        results.append(value)
-        return ()
-
-    if block := inline(scope, call, 0, note):
-        inner = Flow(scope, (*flow.body, block), flow.sources)
-        for value in results:
-            yield from _products(inner, value, depth)
+            case s.Call() as call if returned := returned_values(flow, call):
+                for value in returned[1]:
+                    yield from _products(returned[0], value)
 
 
 def _repeats(flow: Flow, term: s.Term, around: s.Body) -> Iterator[str]:

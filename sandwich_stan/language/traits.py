@@ -41,14 +41,12 @@ def involves_container(flow: Flow, term: s.Term) -> bool:
 
 
 def with_moving_transform(flow: Flow, parameters: Sequence[s.Declare]) -> set[str]:
-    """The container parameters whose offset or multiplier depends on parameters."""
-    moving = (
-        declaration.name
-        for declaration in parameters
-        for bound in declaration.sized.bounds
-        if bound.keyword in ("offset", "multiplier") and flow.parameters(bound.value)
-    )
-    return _containers(flow, moving)
+    """The container parameters whose bounds, offset or multiplier read parameters, or that another's read."""
+    tied: set[str] = set()
+    for declaration in parameters:
+        if given := flow.parameters(declaration.sized):
+            tied |= _containers(flow, [declaration.name]) or _containers(flow, given)
+    return tied
 
 
 def scaled(flow: Flow, body: tuple[s.Node, ...]) -> set[str]:

@@ -284,3 +284,110 @@ def test_the_terms_of_one_choice_set_share_a_row(plan_of, statements, slot):
 
 def test_a_scale_inside_a_glm_is_a_hint(plan_of):
     assert plan_of("y ~ normal_id_glm(sigma * X, 0, beta, 1);").scaled == {"beta"}
+
+
+SCALARS = """functions {
+  real binomial_kernel(real p, real k) { return k * log(p); }
+  real exponential_kernel(real x, real rate) { return log(rate) - rate * x; } }
+data { int N; int K; int n; vector[N] y; matrix[N, K] X; real a; real b; vector[K] m; matrix[K, K] Q; vector[n] other; }
+transformed data { real logged = log(a); real average = mean(other); }
+parameters { vector[K] beta; real mu; real<lower=0> sigma; real<lower=0, upper=1> p; simplex[K] shares; }
+model {
+"""
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "target += -0.5 * square((a - mu) / sigma) - log(sigma);",
+        "target += -0.5 * square((mu - a) / sigma);",
+        "target += -0.5 * square((a - mu) / b);",
+        "target += -0.5 * ((logged - mu) / b) ^ 2;",
+        "target += -0.5 * square(average - mu);",
+        "mu ~ normal(0, 9); target += -0.5 * square((mu - a) / b);",
+        "real gap = a - mu; target += -abs(gap);",
+        "target += -square(dot_product(m, beta) - a);",
+        "target += -0.5 * square(a / sigma);",
+        "target += log(sigma) - a * sigma;",
+        "sigma ~ gamma(2, 2); target += -a * sigma;",
+        "target += a * mu - exp(mu);",
+        "target += log1m_exp(-a * sigma);",
+        "real eta = mu + beta[1] * a; target += log_inv_logit(eta);",
+        "target += a * log(p) + (b - a) * log1m(p);",
+        "target += -a / 2 * log(sigma);",
+        "target += a * log1m(Phi(mu / sigma));",
+        "target += lmultiply(a, p);",
+        "target += log(p ^ a);",
+        "target += dot_product(m, log(shares));",
+        "vector[K] each = m .* log(shares); target += sum(each);",
+        "target += binomial_kernel(p, a);",
+        "target += a > 0 ? log(p) : log1m(p);",
+    ],
+)
+def test_a_hand_written_term_that_may_model_a_datum_is_refused(plan_of, statements):
+    def roles(**options):
+        plan = plan_of(LIKELIHOOD, statements, opening=SCALARS, **options)
+        plan.refuse_unsplit(plan.summands)
+        return {summand.role for summand in plan.summands[1:]}
+
+    with pytest.raises(ProgramError, match=r"line 9: .*\n.*written by hand and reads (a|m|other),"):
+        roles()
+    assert roles(likelihood=(8,)) == {"prior"}
+
+
+def test_a_term_repeated_by_a_count_is_in_doubt(plan_of):
+    plan = plan_of(LIKELIHOOD, "for (i in 1:n) target += log(p);", opening=SCALARS)
+    assert plan.summands[1].reason == "reads the integer n, which may count rows"
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "mu ~ normal(a, b); target += gamma_lpdf(sigma | a, b);",
+        "target += -0.5 * square((mu - a) / b) - log(b);",
+        "target += -(mu - a) ^ 2 / (2 * b ^ 2);",
+        "target += -0.5 * b * square(mu - a);",
+        "target += -log(sigma) - 0.5 * square((log(sigma) - a) / b);",
+        "target += -a * sigma;",
+        "target += exponential_kernel(sigma, a);",
+        "target += (a - 1) * log(p) + (b - 1) * log1m(p);",
+        "target += (a - 1) * log(sigma) - b * sigma;",
+        "target += -(a + 1) * log(sigma) - b / sigma;",
+        "target += -log1p(square(sigma / a));",
+        "target += -(a + 1) / 2 * log1p(square(mu) / a);",
+        "target += dot_product(m - 1, log(shares));",
+        "target += -a * sum(abs(beta)) / sigma - K * log(sigma);",
+        "beta ~ normal(0, 9); target += -a * dot_self(beta);",
+        "for (k in 1:K) target += -a * abs(beta[k]);",
+        "for (k in 1:K) target += -0.5 * square((beta[k] - m[k]) / sigma) - log(sigma);",
+        "target += -0.5 * quad_form(Q, beta - m);",
+        "target += -0.5 * sigma * beta' * Q * beta;",
+        "target += -0.5 * dot_self(Q * beta);",
+        "target += -0.5 * (K + 3) * log_determinant(beta * beta' + Q);",
+        "target += -0.5 * square((beta[1] - mu) / b);",
+        "real x = a + (b - a) * p; x ~ normal(0, 1); target += log(x - a) + log(b - x);",
+        "real x = a * exp(mu); x ~ normal(0, 1); target += log(x);",
+        "if (a > 0) target += -log(sigma); else target += -sigma;",
+    ],
+)
+def test_hyperparameters_in_the_data_leave_a_prior_a_prior(plan_of, statements):
+    _, *priors = plan_of(LIKELIHOOD, statements, opening=SCALARS).summands
+    assert {summand.role for summand in priors} == {"prior"}
+
+
+@pytest.mark.parametrize(
+    ("declarations", "hierarchical"),
+    [
+        ("vector<lower=0, upper=sigma>[N] u;", {"u"}),
+        ("array[N] real<lower=-2 * sigma> u;", {"u"}),
+        ("vector<multiplier=sigma>[N] u;", {"u"}),
+        ("tuple(vector<upper=sigma>[N], real) u;", {"u"}),
+        ("vector[N] u; real<lower=max(u)> top;", {"u"}),
+        ("vector<lower=s, upper=max(y)>[N] u; real<upper=sigma> below;", set()),
+    ],
+)
+def test_declared_bounds_tie_parameters(plan_of, declarations, hierarchical):
+    assert (
+        plan_of(LIKELIHOOD, opening=OPENING.replace("vector[N] u;", declarations)).hierarchical
+        == hierarchical
+    )
