@@ -18,6 +18,7 @@ from sandwich_stan.language.parser import Program
 from sandwich_stan.language.scope import Scope
 from sandwich_stan.language.shadows import Shadow, Tracer
 from sandwich_stan.language.source import Source
+from sandwich_stan.language.spatial import SpatialLags
 from sandwich_stan.language.types import Builtins
 
 
@@ -51,6 +52,12 @@ class Analysis:
         self._expose_terms()
         self._refuse_hidden_effects()
         self._place_terms()
+        # Transformed data that mix rows count as given elsewhere. Here they are followed back.
+        followed = Flow(scope, self.flow.body, self.sources - (self.rearranged - self.outcomes.keys()))
+        lags = SpatialLags(followed, self.outcomes)
+        self.lags = {
+            term: lags.read_by(term) for term, verdict in self.verdicts.items() if verdict.role != "prior"
+        }
 
     def _refresh(self) -> None:
         self.flow = Flow(self.scope, self.data + self.kept + self.model, self.sources)

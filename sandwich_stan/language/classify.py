@@ -260,8 +260,8 @@ class Classifier:
         if name := self._datum_in(term) or self._binary_datum(term):
             return Verdict(
                 "doubt",
-                f"is written by hand and reads {name}, which may be a datum that it models or a count of rows. "
-                "If it is a prior, write it with `~`",
+                f"is written by hand and reads {name}, which may be a datum that it models or a count of "
+                "rows. If it is a prior, write it with `~`",
             )
         return PRIOR
 

@@ -20,6 +20,10 @@ def in_loop(around: s.Body) -> bool:
     return any(isinstance(statement, s.For | s.While) for statement in around)
 
 
+def loops_in(around: s.Body) -> list[s.For]:
+    return [statement for statement in around if isinstance(statement, s.For)]
+
+
 class Flow:
     """`sources` are variables that count as given, like data, whatever assigns them.
 
@@ -118,6 +122,10 @@ class Flow:
         names = self.variables(start, steering=steering, summaries=summaries)
         return [name for name in names if name in self.sources and self.scope.declared[name].type.rank]
 
+    def lists_in(self, index: s.Node | tuple[s.Node, ...]) -> set[str]:
+        """The data containers that an index names."""
+        return {name for name in s.names_in(index) if self.is_fixed(name) and self.scope.declared[name].shape}
+
     def reads(self, start: s.Node, outcomes: Collection[str]) -> bool:
         """Whether single outcomes reach `start` in any way but through a summary."""
         return any(name in outcomes for name in self.variables(start, steering=True))
@@ -141,3 +149,12 @@ class Flow:
                 if shape and not whole:
                     return self.size_text(shape[0])
         return str(size)
+
+    def length_text(self, name: str) -> str:
+        """The `size_text` of a variable's first size; empty for a scalar."""
+        shape = self.scope.declared[name].shape if name in self.scope.declared else ()
+        return self.size_text(shape[0]) if shape else ""
+
+    def runs_over(self, loop: s.For, sizes: Collection[str]) -> bool:
+        """Whether the loop's range has one of these sizes in it."""
+        return any(self.size_text(part) in sizes for part in s.find(loop.over, s.Expression))

@@ -1,6 +1,6 @@
 """What the rest of the library needs to know of a program: plain values, and the derived program's text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -16,6 +16,7 @@ from sandwich_stan.language.parser import Program, parse
 from sandwich_stan.language.pointwise import from_model_block, from_variable
 from sandwich_stan.language.printing import headline
 from sandwich_stan.language.source import Source
+from sandwich_stan.language.spatial import Lag
 from sandwich_stan.language.types import Builtins
 
 
@@ -31,6 +32,7 @@ class Summand:
     conditional: bool  # The data may switch it off.
     constant: bool
     multipliers: tuple[str, ...]  # The data containers that multiply it.
+    lag: Lag | None  # The spatial lag of the outcome that it reads.
     replicable: bool
     ties_parameters: bool
     switch: int | None  # Its position among the terms that a pointwise variable may stand for.
@@ -59,6 +61,19 @@ class Plan:
     @property
     def parameters(self) -> list[str]:
         return list(self.array_ranks)
+
+    def refuse_spatial_lags(self, summands: Iterable[Summand], is_one_way: Callable[[str], bool]) -> None:
+        """Refuses, even with a pointwise variable, a lag unless its weights are data that run one way."""
+        for item in summands:
+            if item.lag and not is_one_way(item.lag.matrix):
+                raise ProgramError(
+                    f"The likelihood of {self.source.name} does not split into rows:\n  {item.place}: "
+                    f"{item.statement}\n    This reads a spatial lag of the outcome, computed on "
+                    f"{self.source.place(item.lag.line)}, so each row enters its neighbours' terms.\n"
+                    "If the lag reads only earlier rows, write it with indices, as in y[t - 1]. If it stays "
+                    "within independent groups, pass it as data and give the groups as cluster. Otherwise "
+                    "there are no independent units: report the ordinary posterior."
+                )
 
     def refuse_unsplit(self, summands: Iterable[Summand]) -> None:
         """Refuses the program if any of these summands has no role or no rows."""
@@ -152,6 +167,7 @@ def make_plan(
             conditional=any(isinstance(outer, s.If | s.For | s.While) for outer in analysis.around[term]),
             constant=not any(map(flow.parameters, s.find(term, s.Name))),
             multipliers=tuple(dict.fromkeys(factors.get(term, ()))),
+            lag=analysis.lags.get(term),
             replicable=term in pointwise.replicable,
             ties_parameters=term in tying,
             switch=pointwise.switches.index(term) if term in pointwise.switches else None,
@@ -183,7 +199,9 @@ def make_plan(
         random_data=_calls_rng(program),
         is_loss=pointwise.is_loss,
     )
-    plan.refuse_unsplit(item for item in summands if not (item.conditional and derived))
+    certain = [item for item in summands if not (item.conditional and derived)]
+    plan.refuse_spatial_lags(certain, lambda matrix: scope.block.get(matrix) == "data")
+    plan.refuse_unsplit(certain)
     if not derived:
         raise ProgramError(
             f"No statement of {source.name} models rows of data, so it has no likelihood to calibrate. "

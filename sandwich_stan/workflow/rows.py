@@ -124,6 +124,10 @@ class _Marked:
         return longest if counts[0] < FEWEST_ROWS_OF_AN_AXIS or by_others else 0
 
 
+def _is_triangular(matrix: np.ndarray) -> bool:
+    return not (np.triu(matrix, 1).any() and np.tril(matrix, -1).any())
+
+
 def arrange(
     plan: Plan,
     running: Sequence[Summand],
@@ -132,6 +136,7 @@ def arrange(
     values: Mapping[str, Any],
 ) -> Rows:
     """`touched` has the number of a summand for each slot with a term, and `shapes` the outcomes' sizes."""
+    plan.refuse_spatial_lags(running, lambda matrix: matrix in values and _is_triangular(values[matrix]))
     if touched[0]:
         summand = plan.summands[touched[0] - 1]
         raise ProgramError(

@@ -289,8 +289,8 @@ def test_a_scale_inside_a_glm_is_a_hint(plan_of):
 SCALARS = """functions {
   real binomial_kernel(real p, real k) { return k * log(p); }
   real exponential_kernel(real x, real rate) { return log(rate) - rate * x; } }
-data { int N; int K; int n; vector[N] y; matrix[N, K] X; real a; real b; vector[K] m; matrix[K, K] Q; vector[n] other; }
-transformed data { real logged = log(a); real average = mean(other); }
+data { int N; int K; int n; vector[N] y; matrix[N, K] X; real a; real b; vector[K] m; matrix[K, K] Q;
+  vector[n] other; } transformed data { real logged = log(a); real average = mean(other); }
 parameters { vector[K] beta; real mu; real<lower=0> sigma; real<lower=0, upper=1> p; simplex[K] shares; }
 model {
 """
@@ -391,3 +391,124 @@ def test_declared_bounds_tie_parameters(plan_of, declarations, hierarchical):
         plan_of(LIKELIHOOD, opening=OPENING.replace("vector[N] u;", declarations)).hierarchical
         == hierarchical
     )
+
+
+def lag_program(transformed):
+    return f"""functions {{ real near(matrix A, vector v, int i) {{ return A[i] * v; }}
+  vector spread(matrix A, vector v) {{ return A * v; }} }}
+data {{ int N; int K; int E; vector[N] y; matrix[N, K] X; matrix[N, N] W; vector[N] time; array[N] int g;
+  array[N, K] int listed; array[E] int from; array[E] int to; vector[E] w; array[N + 1] int starts;
+  vector[K] m; }} transformed data {{ vector[N] lag = rep_vector(0, N);
+  {transformed} }}
+parameters {{ vector[K] beta; real rho; real<lower=0> sigma; }}
+model {{
+"""
+
+
+LAGGED = "y ~ normal(rho * lag + X * beta, sigma);"
+
+
+def lags_of(plan):
+    return {(item.lag.line, item.lag.matrix) for item in plan.summands if item.lag}
+
+
+@pytest.mark.parametrize(
+    "transformed",
+    [
+        "lag = W * y;",
+        "lag = (y' * W')';",
+        "lag = W * (y - mean(y)) ./ time;",
+        "vector[N] z = log(y); vector[N] sums = W * z; lag = sums / sd(sums);",
+        "for (i in 1:N) lag[i] = dot_product(W[i], y);",
+        "for (i in 1:N) lag[i] = sum(W[i]' .* y);",
+        "for (i in 1:N) lag[i] = near(W, y, i);",
+        "lag = spread(W, y);",
+        "for (t in 1:K) lag[from[t]:to[t]] = W * y[from[t]:to[t]];",
+        "for (i in 1:N) for (j in 1:N) lag[i] += W[i, j] * y[j];",
+        "for (i in 1:N) { real t = 0; for (j in 1:N) if (W[i, j] > 0) t = t + y[j]; lag[i] = t; }",
+    ],
+)
+def test_a_lag_by_a_data_matrix_waits_for_the_data(plan_of, transformed):
+    plan = plan_of(LAGGED, opening=lag_program(transformed))
+    assert {matrix for _, matrix in lags_of(plan)} == {"W"}
+
+
+@pytest.mark.parametrize("likelihood", [None, "log_lik"])
+@pytest.mark.parametrize(
+    "transformed",
+    [
+        "matrix[N, N] V = W / 2; lag = V * y;",
+        "lag = (W + W') * y;",
+        "lag = csr_matrix_times_vector(N, N, w, to, starts, y);",
+        "for (i in 1:N) for (j in 1:N) if (i != j && g[i] == g[j]) lag[i] += y[j];",
+        "for (i in 1:N) lag[i] = mean(y[listed[i]]);",
+        "for (i in 1:N) for (k in 1:K) { int j = listed[i, k]; lag[i] += y[j] / K; }",
+        "for (i in 1:N) for (e in starts[i]:starts[i + 1] - 1) lag[i] += w[e] * y[to[e]];",
+        "for (e in 1:E) lag[from[e]] += y[to[e]];",
+        "for (i in 2:N - 1) lag[i] = (y[i - 1] + y[i + 1]) / 2;",
+    ],
+)
+def test_a_spatial_lag_in_transformed_data_is_refused(plan_of, transformed, likelihood):
+    generated = "} generated quantities { vector[N] log_lik = -square(y - rho * lag);"
+    with pytest.raises(ProgramError, match=r"line 9: .*\n.*spatial lag of the outcome, computed on line 6"):
+        plan_of(LAGGED, generated, opening=lag_program(transformed), likelihood=likelihood)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "y - rho * lag ~ normal(X * beta, sigma);",
+        "target += -0.5 * dot_self(y - rho * lag - X * beta) / sigma ^ 2 - N * log(sigma);",
+        "vector[N] mu = rho * lag; for (n in 1:N) y[n] ~ normal(mu[n], sigma);",
+        "y ~ normal_id_glm(append_col(X, lag), 0, append_row(beta, rho), sigma);",
+    ],
+)
+def test_a_spatial_lag_is_seen_in_any_form_of_likelihood(plan_of, statements):
+    assert lags_of(plan_of(statements, opening=lag_program("lag = W * y;"))) == {(6, "W")}
+
+
+@pytest.mark.parametrize(
+    "transformed",
+    [
+        "lag[2:N] = y[1:N - 1];",
+        "lag = append_row(0, head(y, N - 1));",
+        "lag = cumulative_sum(y) - y;",
+        "lag = y[g];",
+        "for (t in 2:N) lag[t] = 0.9 * lag[t - 1] + y[t - 1];",
+        "for (t in 2:N) lag[t] = mean(y[1:t - 1]);",
+        "for (t in K + 1:N) lag[t] = dot_product(m, y[t - K:t - 1]);",
+        "for (t in 2:N) lag[t] = W[t, 1:t - 1] * y[1:t - 1];",
+        "for (t in 2:N) for (j in 1:t - 1) lag[t] += W[t, j] * y[j];",
+        "for (t in 1:N) for (j in 1:N) if (time[j] < time[t]) lag[t] += y[j];",
+        "for (t in 1:N) for (j in 1:N) if (g[j] == g[t] && time[j] == time[t] - 1) lag[t] = y[j];",
+        "real total = 0; for (t in 2:N) { total += y[g[t - 1]]; lag[g[t]] = total; }",
+        "matrix[N, N] L = rep_matrix(0, N, N); for (t in 2:N) L[t, t - 1] = 1; lag = L * y;",
+        "lag = W * time;",
+        "lag = X * (inverse(X' * X) * X' * y);",
+        "real total = 0; for (e in 1:E) total += y[to[e]]; lag = time / total;",
+    ],
+)
+def test_time_lags_and_covariates_are_not_spatial(plan_of, transformed):
+    plan = plan_of(LAGGED, opening=lag_program(transformed))
+    assert [(item.role, item.lag) for item in plan.summands] == [("likelihood", None)]
+
+
+def test_an_outcome_that_is_whitened_in_transformed_data_is_no_lag(plan_of):
+    plan = plan_of("lag ~ normal(W * X * beta, sigma);", opening=lag_program("lag = W * y;"))
+    assert (plan.observed, lags_of(plan)) == (("lag",), set())
+
+
+@pytest.mark.parametrize(
+    ("residual", "lags"),
+    [
+        ("y - rho * W * y", {(9, "W")}),
+        ("(identity_matrix(N) - rho * W) * y", {(9, "W")}),
+        ("W * (y - X * beta)", set()),
+        ("cholesky_decompose(add_diag(W, sigma)) \\ y", set()),
+    ],
+)
+def test_a_log_lik_settles_whitened_rows_but_not_a_spatial_lag(plan_of, residual, lags):
+    statements = f"e = {residual}; }} model {{ e ~ normal(0, sigma); }}"
+    generated = "generated quantities { vector[N] log_lik = -square(e / sigma);"
+    opening = lag_program("").replace("model {", "transformed parameters { vector[N] e;")
+    assert lags_of(plan_of(statements, generated, opening=opening, likelihood="log_lik")) == lags

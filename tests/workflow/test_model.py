@@ -249,6 +249,17 @@ def test_refusals_under_the_data(programs, changes, error, message):
         ss.explain(programs / "forms_continuous.stan", CONTINUOUS | changes)
 
 
+OF_DATA = {"N": N, "y": Y, "M": 5, "more": W[:5], "W": np.eye(N)}
+
+
+def test_a_lag_by_a_matrix_is_refused_unless_the_matrix_looks_one_way(programs):
+    path, shift = programs / "forms_of_data.stan", np.eye(N, k=-1)
+    terms = terms_of(path, OF_DATA | {"form": 1, "W": shift}, [0.4, SIGMA, THETA])
+    np.testing.assert_allclose(terms, normal(Y, 0.4 + THETA * shift @ Y))
+    with pytest.raises(ProgramError, match=r"line 23: .*\n.*spatial lag of the outcome, computed on line 12"):
+        ss.explain(path, OF_DATA | {"form": 1, "W": shift + shift.T})
+
+
 def test_censored_rows_are_their_own_even_when_as_many_as_the_observed(programs):
     terms = continuous_terms(programs, 29, N_censored=N)
     np.testing.assert_allclose(terms, [*normal(Y, BETA[0]), *[normal_tail(3)] * N])
