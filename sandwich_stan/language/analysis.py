@@ -11,8 +11,8 @@ from sandwich_stan.language.classify import PRIOR, Classifier, Verdict
 from sandwich_stan.language.elements import Elements, with_rows
 from sandwich_stan.language.flow import Flow
 from sandwich_stan.language.groups import gather_groups
-from sandwich_stan.language.inlining import MAX_CALL_DEPTH
-from sandwich_stan.language.joint import pairs_rows, spans_rows, sums_a_risk_set
+from sandwich_stan.language.inlining import MAX_CALL_DEPTH, obstacle
+from sandwich_stan.language.joint import refusal
 from sandwich_stan.language.outcomes import Outcome, censored_rows, find_outcomes, is_prior_density
 from sandwich_stan.language.parser import Program
 from sandwich_stan.language.scope import Scope
@@ -166,6 +166,11 @@ class Analysis:
                 )
         for statement, _ in s.nested(self.model):
             for call in _own_calls(statement):
+                if call.function.endswith("_lp") and (reason := obstacle(self.scope, call)):
+                    raise ProgramError(
+                        f"{self.source.name}, {self.source.place(statement.line)}, hides part of the target "
+                        f"in {reason}."
+                    )
                 if call.function == "target" or call.function.endswith("_lp"):
                     raise ProgramError(
                         f"{self.source.name}, {self.source.place(statement.line)}, calls {call.function}() "
@@ -193,20 +198,17 @@ class Analysis:
         self.verdicts = {term: self._judge(classifier, term, terms) for term in terms}
         self.tracer = Tracer(self.flow, self.outcomes)
         self.elements: dict[s.Term, Elements] = {}
+        body = self.kept + self.model
 
         def place(term: s.Term, steering: Shadow | None) -> s.Body:
             if self.verdicts[term].role == "likelihood":
                 self.elements[term] = with_rows(self.tracer, term, self.verdicts[term], steering)
-                if spans_rows(self.tracer, term, self.elements[term].slots, self.kept + self.model):
-                    self.verdicts[term] = Verdict("joint", "is one term for many rows")
-                elif pairs_rows(self.tracer, term, self.around[term]):
-                    self.verdicts[term] = Verdict("joint", "pairs each row with many others")
-                elif sums_a_risk_set(self.tracer, term, self.around[term]):
-                    self.verdicts[term] = Verdict("joint", "sums over a risk set, which ties rows together")
+                if refused := refusal(self.tracer, term, self.elements[term].slots, self.around[term], body):
+                    self.verdicts[term] = refused
             return (term,)
 
         self.traced_data = self.tracer.annotate(self.data)
-        self.traced_model = self.tracer.annotate(self.kept + self.model, place)
+        self.traced_model = self.tracer.annotate(body, place)
         for term in gather_groups(self.tracer, self.elements, self.around):
             if self.verdicts[term].role == "likelihood":
                 self.verdicts[term] = Verdict("joint", "is one term for a group of rows with other terms too")

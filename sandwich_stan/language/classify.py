@@ -13,7 +13,7 @@ from sandwich_stan.language.outcomes import Outcome, is_prior_density, is_spatia
 from sandwich_stan.language.printing import value_of
 from sandwich_stan.language.types import INT
 
-Role = Literal["prior", "likelihood", "joint", "doubt"]
+Role = Literal["prior", "likelihood", "joint", "hidden", "doubt"]
 
 
 @dataclass(frozen=True)

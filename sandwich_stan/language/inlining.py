@@ -7,6 +7,7 @@ from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
 from sandwich_stan.language.flow import Flow
 from sandwich_stan.language.scope import PASTED, Scope
+from sandwich_stan.language.types import Type
 
 MAX_CALL_DEPTH = 12
 
@@ -47,23 +48,42 @@ def without_reduce_sum(value: s.Expression) -> s.Expression:
     return value
 
 
+def obstacle(scope: Scope, call: s.Call) -> str:
+    """Why the rows inside a call cannot be seen, and what to do about it. Empty where they can."""
+    if call.function == "map_rect":
+        return "map_rect, whose shards pack the rows out of sight. Use reduce_sum in its place"
+    function = scope.overload(call)
+    if function is None:
+        return ""
+    if function.body is None:
+        return f"{function.name}, which is written in C++. Call it once for each row"
+    if _returning_last(function.body) is None:
+        return f"{function.name}, which returns from inside a loop. Move its `return` after the loop"
+    if any(inner.function == function.name for inner in s.find(function.body, s.Call)):
+        return f"{function.name}, which calls itself. Write it as a loop"
+    pairs = zip(function.types, call.arguments, strict=True)
+    if any(kind.members and not _passes_as_it_is(scope, given, kind) for kind, given in pairs):
+        return f"{function.name}, which is given a tuple that is no variable. Pass its members apart"
+    return ""
+
+
+def _passes_as_it_is(scope: Scope, given: s.Expression, kind: Type) -> bool:
+    return isinstance(given, s.Name | s.Literal) and scope.type_of(given) == kind
+
+
 def inline(
     scope: Scope, call: s.Call, line: int, use: Callable[[s.Expression, int], s.Body]
 ) -> s.Block | None:
     """The call as a block, in which `use(value, line)` stands for each `return`. None where it cannot be."""
     function = scope.overload(call)
-    if function is None or function.body is None:
+    if function is None or obstacle(scope, call):
         return None
-    body = _returning_last(function.body)
-    if body is None or any(inner.function == function.name for inner in s.find(body, s.Call)):
-        return None
+    body = _returning_last(function.body or ()) or ()
     names: dict[str, s.Expression] = {PASTED: call}
     copies: list[s.Statement] = []
     for name, kind, given in zip(function.names, function.types, call.arguments, strict=True):
-        if isinstance(given, s.Name | s.Literal) and scope.type_of(given) == kind:
+        if _passes_as_it_is(scope, given, kind):
             names[name] = given
-        elif kind.members:
-            return None
         else:
             sized = scope.sized_like(given, kind)
             names[name] = s.Name(scope.fresh(name, sized))

@@ -4,12 +4,31 @@ from itertools import combinations
 
 from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
+from sandwich_stan.language.classify import Verdict
 from sandwich_stan.language.flow import in_loop
+from sandwich_stan.language.inlining import obstacle
 from sandwich_stan.language.shadows import Shadow, Tracer
 
 
-def spans_rows(tracer: Tracer, term: s.Term, slots: Shadow, body: s.Body) -> bool:
-    """Whether one term stands for many rows. `body` is the code that holds it."""
+def refusal(tracer: Tracer, term: s.Term, slots: Shadow, around: s.Body, body: s.Body) -> Verdict | None:
+    """The verdict on a term of the likelihood that no one row can own. `body` is the code that holds it."""
+    flow, spans = tracer.flow, _spans_rows(tracer, term, slots, body)
+    for call in (node for node in flow.reach(term, until_fixed=True) if isinstance(node, s.Call)):
+        takes_rows = any(flow.scope.rank(given) and tracer.trace(given) for given in call.arguments)
+        lumped = spans or (call.function == "map_rect" and not in_loop(around))
+        if takes_rows and lumped and (reason := obstacle(flow.scope, call)):
+            return Verdict("hidden", f"passes the outcome to {reason}")
+    if spans:
+        return Verdict("joint", "is one term for many rows")
+    if _pairs_rows(tracer, term, around):
+        return Verdict("joint", "pairs each row with many others")
+    if _sums_a_risk_set(tracer, term, around):
+        return Verdict("joint", "sums over a risk set, which ties rows together")
+    return None
+
+
+def _spans_rows(tracer: Tracer, term: s.Term, slots: Shadow, body: s.Body) -> bool:
+    """Whether one term stands for many rows."""
     # A spatial lag, `y ~ normal(rho * W * y, sigma)`, has one variate a row but mixes the rows in its mean.
     given = term.core.arguments if isinstance(term.core, s.Call) and densities.is_density(term.core) else ()
     if slots.pooled or any(shadow.pooled for shadow in map(tracer.trace, given) if shadow):
@@ -26,7 +45,7 @@ def spans_rows(tracer: Tracer, term: s.Term, slots: Shadow, body: s.Body) -> boo
     return any(node.name in carried and node not in starts for node in s.find(term, s.Name))
 
 
-def pairs_rows(tracer: Tracer, term: s.Term, around: s.Body) -> bool:
+def _pairs_rows(tracer: Tracer, term: s.Term, around: s.Body) -> bool:
     """Whether it models `y[i]` with `y[j]` for two loops, or `y[first]` with `y[second]` for two lists.
 
     Each row then enters many terms, which are not independent however they are summed.
@@ -71,7 +90,7 @@ def _loops_meet(tracer: Tracer, core: s.Expression, counters: set[str]) -> bool:
     return bool(scope.rank(variate)) and any(any(picked.get(str(side), ())) for side in sides)
 
 
-def sums_a_risk_set(tracer: Tracer, term: s.Term, around: s.Body) -> bool:
+def _sums_a_risk_set(tracer: Tracer, term: s.Term, around: s.Body) -> bool:
     """Whether it holds a total of relative risks that grows along the rows, as in Cox's model."""
     flow, scope = tracer.flow, tracer.scope
     if flow.probabilities(term.core):

@@ -77,12 +77,17 @@ class Plan:
 
     def refuse_unsplit(self, summands: Iterable[Summand]) -> None:
         """Refuses the program if any of these summands has no role or no rows."""
-        unsplit = [summand for summand in summands if summand.role in ("doubt", "joint")]
+        unsplit = [summand for summand in summands if summand.role not in ("prior", "likelihood")]
         if not unsplit or self.variable:
             return
         listing = "\n".join(
             dict.fromkeys(f"  {item.place}: {item.statement}\n    This {item.reason}." for item in unsplit)
         )
+        if any(item.role == "hidden" for item in unsplit):
+            raise ProgramError(
+                f"The rows of {self.source.name} cannot be followed:\n{listing}\nOr add a pointwise log_lik "
+                "to generated quantities."
+            )
         if any(item.role == "joint" for item in unsplit):
             raise ProgramError(
                 f"The likelihood of {self.source.name} does not split into rows:\n{listing}\n{JOINT_REMEDY}"

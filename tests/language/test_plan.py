@@ -512,3 +512,34 @@ def test_a_log_lik_settles_whitened_rows_but_not_a_spatial_lag(plan_of, residual
     generated = "generated quantities { vector[N] log_lik = -square(e / sigma);"
     opening = lag_program("").replace("model {", "transformed parameters { vector[N] e;")
     assert lags_of(plan_of(statements, generated, opening=opening, likelihood="log_lik")) == lags
+
+
+OPAQUE = """functions {
+  vector shard(vector a, vector b, array[] real x, array[] int k) { return [normal_lpdf(x | a[1], 1)]'; }
+  real early_lpdf(vector y, real s) { real t = 0;
+    for (v in y) { if (v < 0) return negative_infinity(); t += normal_lpdf(v | 0, s); } return t; }
+  vector less(vector y, real m) { for (v in y) if (v < 0) return y; return y - m; }
+  void add_lp(vector y, real m) { for (v in y) { if (v < 0) return; v ~ normal(m, 1); } }
+  real down(vector y, real m, int n) { return n ? normal_lpdf(y[n] | m, 1) + down(y, m, n - 1) : 0; } }
+data { int N; int K; vector[N] y; array[K, 0] int none; }
+transformed data { array[K, 5] real packed;
+  for (k in 1:K) packed[k] = to_array_1d(segment(y, 5 * k - 4, 5)); }
+parameters { real mu; array[K] vector[0] own; } model {
+"""
+
+
+@pytest.mark.parametrize(
+    ("statements", "reason"),
+    [
+        ("target += sum(map_rect(shard, [mu]', own, packed, none));", "map_rect.*reduce_sum"),
+        ("vector[K] l = map_rect(shard, [mu]', own, packed, none); target += l;", "map_rect.*reduce_sum"),
+        ("y ~ early(mu);", "early_lpdf, which returns from inside a loop"),
+        ("vector[N] z = less(y, mu); z ~ std_normal();", "less, which returns from inside a loop"),
+        ("add_lp(y, mu);", "add_lp, which returns from inside a loop"),
+        ("target += down(y, mu, N);", "down, which calls itself"),
+    ],
+)
+def test_rows_that_cannot_be_followed_are_not_called_joint(plan_of, statements, reason):
+    with pytest.raises(ProgramError, match=f"(?s)line 12.*{reason}") as caught:
+        plan_of(statements, opening=OPAQUE)
+    assert "joint" not in str(caught.value)
