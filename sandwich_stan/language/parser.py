@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-from lark import Lark, Token, Transformer, UnexpectedInput, v_args
+from lark import Token, Transformer, UnexpectedInput, v_args
 
 from sandwich_stan.errors import ProgramError
 from sandwich_stan.language import syntax as s
+from sandwich_stan.language.grammar import stan_parser
 from sandwich_stan.language.types import Type
 
 Program = dict[str, s.Body]  # Each block's statements, by the block's name; empty where it is absent.
@@ -184,17 +184,10 @@ class _Builder(Transformer[Token, Any]):
         return s.Collection("[]", items or ())
 
 
-@cache
-def _parser() -> Lark:
-    return Lark.open(
-        "stan.lark", rel_to=__file__, parser="lalr", start=["program", "statements"], propagate_positions=True
-    )
-
-
 def parse(text: str) -> Program:
     """The tree of a program that stanc accepts."""
     try:
-        program: Program = _Builder().transform(_parser().parse(text, start="program"))
+        program: Program = _Builder().transform(stan_parser().parse(text, start="program"))
     except UnexpectedInput as problem:
         raise ProgramError(
             f"sandwich_stan cannot read the syntax on line {problem.line}, although stanc accepts it:\n"
@@ -213,7 +206,7 @@ def parse(text: str) -> Program:
 
 def code(text: str, line: int = 0) -> s.Body:
     """Statements for the derived program, written as text and credited to one line of the user's."""
-    return on_line(_Builder().transform(_parser().parse(text, start="statements")), line)
+    return on_line(_Builder().transform(stan_parser().parse(text, start="statements")), line)
 
 
 def on_line(body: s.Body, line: int) -> s.Body:

@@ -3,21 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-
-from lark import Lark
 
 from sandwich_stan.errors import ProgramError
 
 MAX_SOURCE_BYTES = 2_000_000
 
-# Only comments and strings can hide an include, so these tokens are all that the search needs.
-_INCLUDE_GRAMMAR = r"""
-start: (INCLUDE | OTHER)*
-INCLUDE.2: /#include\s+("[^"\n]*"|<[^>\n]*>|\S+)/
-OTHER: /\/\/[^\n]*|\/\*(.|\n)*?\*\/|"[^"\n]*"|[^#\/"]+|./
-"""
+# Comments and strings are matched too, since they can hide an include.
+_INCLUDES = re.compile(r'#include\s+("[^"\n]*"|<[^>\n]*>|\S+)|//[^\n]*|/\*.*?\*/|"[^"\n]*"', re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -45,11 +38,6 @@ class Source:
         )
 
 
-@cache
-def _include_lexer() -> Lark:
-    return Lark(_INCLUDE_GRAMMAR, parser="lalr", lexer="basic")
-
-
 def _read(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_SOURCE_BYTES:
@@ -65,27 +53,26 @@ def _read(path: Path) -> str:
 
 def _lines(path: Path, folders: Sequence[Path], chain: tuple[Path, ...]) -> list[tuple[str, tuple[str, int]]]:
     text, label = _read(path), path.name if chain else ""
-    tokens = _include_lexer().lex(text) if "#include" in text else ()
     lines: list[tuple[str, tuple[str, int]]] = []
     done, number = 0, 1
 
     def take(stop: int) -> None:
         lines.extend((line, (label, number + k)) for k, line in enumerate(text[done:stop].split("\n")))
 
-    for token in (token for token in tokens if token.type == "INCLUDE"):
-        take(token.start_pos or 0)
-        done, number = token.end_pos or 0, token.end_line or 1
-        name = token.removeprefix("#include").strip().strip('"<>')
+    for include in (match for match in _INCLUDES.finditer(text) if match[1]):
+        take(include.start())
+        name, line = include[1].strip('"<>'), 1 + text.count("\n", 0, include.start())
+        done, number = include.end(), line + include[0].count("\n")
         found = next((folder / name for folder in folders if (folder / name).is_file()), None)
         if found is None:
             raise ProgramError(
-                f"{path.name}, line {token.line}, includes {name}, which is not in "
+                f"{path.name}, line {line}, includes {name}, which is not in "
                 f"{' or '.join(map(str, folders))}. Give its folder in include_paths=."
             )
         if found.resolve() in (*chain, path.resolve()):
-            raise ProgramError(f"{name} includes itself, by way of {path.name}, line {token.line}.")
+            raise ProgramError(f"{name} includes itself, by way of {path.name}, line {line}.")
         lines.extend(_lines(found, folders, (*chain, path.resolve())))
-        if sum(len(line) + 1 for line, _ in lines) > MAX_SOURCE_BYTES:
+        if sum(len(pasted) + 1 for pasted, _ in lines) > MAX_SOURCE_BYTES:
             raise ProgramError(f"{path} with its includes is over the limit of {MAX_SOURCE_BYTES:,} bytes.")
     take(len(text))
     return lines

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from sandwich_stan.errors import ProgramError
 from sandwich_stan.language import syntax as s
+from sandwich_stan.language.grammar import stan_parser
 from sandwich_stan.language.parser import code
 from sandwich_stan.language.source import read_source
 
@@ -71,3 +72,20 @@ def test_bad_includes(tmp_path, name, message):
     (tmp_path / "main.stan").write_text(f"#include {name}\n")
     with pytest.raises(ProgramError, match=message):
         read_source(tmp_path / "main.stan")
+
+
+def test_the_parsers_tables_are_reused_and_rebuilt_if_damaged(tmp_path, monkeypatch):
+    def tree():
+        parsed = stan_parser.__wrapped__().parse("\nx = a + 1;", start="statements")
+        return parsed, parsed.children[0].meta.line
+
+    monkeypatch.setenv("SANDWICH_STAN_CACHE", str(tmp_path))
+    built = tree()
+    (kept,) = (tmp_path / "grammar").iterdir()
+    written = kept.stat()
+    assert (tree(), kept.stat().st_ino) == (built, written.st_ino)
+    kept.write_bytes(kept.read_bytes()[:100])
+    assert tree() == built
+    assert kept.stat().st_size > 100
+    monkeypatch.setenv("SANDWICH_STAN_CACHE", str(kept))  # No folder can be made there.
+    assert tree() == built
