@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from sandwich_stan.stats.doubts import listed
+
 # Widths within this factor of each other count as agreeing. An interval that is too narrow by this much
 # still covers 91% for its nominal 95%, and estimated widths differ by nearly as much under a right model.
 AGREEMENT = 1.15
@@ -12,16 +14,15 @@ AGREEMENT = 1.15
 CLEAR = 1.5
 
 
-def calibration(ratio: np.ndarray) -> list[str]:
+def calibration(ratio: np.ndarray) -> np.ndarray:
     """Name each ratio of a width to the calibrated width."""
     conditions = [ratio < 1 / AGREEMENT, ratio > AGREEMENT, np.isfinite(ratio)]
-    return np.select(conditions, ["too narrow", "too wide", "about right"], "unknown").tolist()
+    return np.select(conditions, ["too narrow", "too wide", "about right"], "unknown")
 
 
 def listing(labels: Sequence[str], most: int = 3) -> str:
     """`a, b and c`, or `a, b, c and 4 more`."""
-    shown = [*labels[:most], f"{len(labels) - most:,} more"] if len(labels) > most else list(labels)
-    return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"
+    return listed(labels, most)
 
 
 def factor_range(ratios: pd.Series) -> str:
@@ -43,6 +44,8 @@ def adjustment_verdict(table: pd.DataFrame, warnings: int, correction: str | Non
         f"too {fault} for {_which(found, ratios)}: the adjusted ones are {factor_range(found)} times as wide."
         for fault, found in _apart(ratios, "wide", "narrow").items()
     ]
+    if ratios.empty:
+        return f"No interval here is calibrated. {_caution(warnings)}".strip()
     if not findings:
         findings = [f"The ordinary and adjusted intervals agree to within {AGREEMENT - 1:.0%}."]
     advice = "There were no warnings: use the adjusted intervals, provided that the unit is the right one."

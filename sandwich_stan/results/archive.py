@@ -13,9 +13,11 @@ import pandas as pd
 from sandwich_stan import errors
 from sandwich_stan.errors import StorageError
 from sandwich_stan.reporting.labels import element_labels
+from sandwich_stan.results.draws import DrawsResult
 from sandwich_stan.results.estimate import SandwichEstimate
-from sandwich_stan.results.evaluator import chain_segments
+from sandwich_stan.results.evaluator import Question, chain_segments
 from sandwich_stan.results.record import DrawSet
+from sandwich_stan.stats.leave_out import largest_pareto_k
 
 IDENTITY = "sandwich_stan_id"
 MISSING_INTEGER = -(2**31)  # For a draw that the program rejected.
@@ -28,18 +30,22 @@ class Archive:
     identity: str
     # (kind of draws, variable) -> its values (chain, draw, *shape), or for a large one its path in the file.
     variables: dict[tuple[str, str], np.ndarray | str] = field(default_factory=dict, repr=False)
-    answers: dict[str, Any] = field(default_factory=dict, repr=False)
-    refusals: dict[str, tuple[str, str]] = field(default_factory=dict)  # question -> error's class and text.
+    answers: dict[Question, Any] = field(default_factory=dict, repr=False)
+    refusals: dict[Question, tuple[str, str]] = field(default_factory=dict)  # The error's class and text.
     estimate_tables: dict[float, pd.DataFrame] = field(default_factory=dict, repr=False)
+
+    def offers(self, draws: DrawSet, name: str) -> bool:
+        return (draws.kind, name) in self.variables
 
     def values(
         self, draws: DrawSet, names: Sequence[str], blocks: Iterable[slice]
     ) -> Generator[dict[str, np.ndarray], None, None]:
         for name in names:
-            if (draws.kind, name) not in self.variables:
+            if not self.offers(draws, name):
                 raise StorageError(
-                    f"{self.path} does not hold {name}. The pointwise log-likelihood of a sandwich fit is in "
-                    f"to_arviz(adjusted=False). {_REFIT}"
+                    f"{self.path} does not hold {name}. No file holds a program's own log_lik or score_ "
+                    "variables, and one saved with row_variables=False holds nothing with a value for every "
+                    f"row. A fit's pointwise log-likelihood is in to_arviz(adjusted=False). {_REFIT}"
                 )
         sources: dict[str, Any] = {name: self.variables[draws.kind, name] for name in names}
         with ExitStack() as stack:
@@ -60,8 +66,7 @@ class Archive:
             )
         return self.estimate_tables[prob].loc[element_labels(estimate.record.variables.shapes, names)]
 
-    def answer(self, result: Any, question: str, options: dict[str, Any]) -> Any:
-        # Refits only refine an assessment, and the saved one has had the default number of them.
+    def answer(self, result: DrawsResult, question: Question, options: dict[str, Any]) -> Any:
         if given := [name for name in options if name != "refits"]:
             raise StorageError(
                 f"{self.path} holds the answer of {question}() without {given[0]}= only. {_REFIT}"
@@ -70,7 +75,18 @@ class Archive:
             kind, text = self.refusals[question]
             kinds = {error.__name__: error for error in errors.SandwichError.__subclasses__()}
             raise kinds.get(kind, errors.SandwichError)(text)
+        if "refits" in options and not self._needed_no_refits(result):
+            raise StorageError(
+                f"refits is {options['refits']!r}, but {self.path} holds only the refits that it was saved "
+                f"with. {_REFIT} Then save it with refits= (--refits), or leave refits out here."
+            )
         return self.answers[question]
+
+    def _needed_no_refits(self, result: DrawsResult) -> bool:
+        """Whether PSIS served for every unit, so that any number of refits gives the saved answers."""
+        found = self.answers.get("assess")
+        limit = largest_pareto_k(result.draws.count)
+        return found is not None and not found.refitted and bool((found.pareto_k <= limit).all())
 
     @contextmanager
     def _reopened(self) -> Iterator[h5py.File]:

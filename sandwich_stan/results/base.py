@@ -1,13 +1,16 @@
-"""What every result has: its assumptions, its warnings, and how it shows itself."""
+"""What every result has: its summary, assumptions and warnings, and how it shows itself."""
 
 import numbers
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
 import pandas as pd
 
 from sandwich_stan.errors import OptionError
-from sandwich_stan.reporting.labels import variable_of
+from sandwich_stan.reporting.labels import element_labels, variable_of
 from sandwich_stan.reporting.overview import Overview
 from sandwich_stan.results.evaluator import Evaluator
 from sandwich_stan.results.record import Record
@@ -27,7 +30,7 @@ def tail_probabilities(prob: float) -> tuple[float, float]:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Result:
+class Result(ABC):
     record: Record
     design: "Design"
     warnings: tuple[str, ...]
@@ -40,12 +43,20 @@ class Result:
     shown_columns: ClassVar[tuple[str, ...]]
 
     def summary(self, prob: float = DEFAULT_PROB, var_names: VarNames = None) -> pd.DataFrame:
-        raise NotImplementedError
+        """One unrounded row for each element of the parameters, or of the variables `var_names`.
+
+        `lower` and `upper` are the ends of the central `prob` interval. The class describes the other
+        columns. Where some intervals are not calibrated, a last column, `model_based`, marks them.
+        """
+        tail_probabilities(prob)
+        if prob == DEFAULT_PROB and var_names is None:
+            return self._default_summary.copy()
+        return self._summarise(self.record.variables.select(var_names), prob)
 
     @property
+    @abstractmethod
     def verdict(self) -> str:
         """What the result says of the ordinary intervals, and whether to trust it."""
-        raise NotImplementedError
 
     def assumptions(self) -> dict[str, str]:
         """What was assumed, by heading."""
@@ -64,10 +75,9 @@ class Result:
 
     def overview(self) -> Overview:
         """The content of the printout, of the notebook's table and of the report's first screen."""
-        table = self.summary()
         return Overview(
             title=f"{self.title}: {self.record.program}",
-            table=table.filter([*self.shown_columns, "model_based"]),
+            table=self._default_summary.filter([*self.shown_columns, "model_based"]),
             caption=self.caption,
             assumptions=self.assumptions(),
             warnings=self.warnings,
@@ -82,10 +92,20 @@ class Result:
 
         return notebook_html(self.overview())
 
-    def _table(self, labels: list[str], columns: dict[str, Any]) -> pd.DataFrame:
-        """A summary. Results with model-based parameters have one more column, which marks them."""
-        table = pd.DataFrame(columns, index=pd.Index(labels, name="parameter"))
-        if self.model_based:
-            marked = set(self.model_based)
-            table["model_based"] = [label in marked or variable_of(label) in marked for label in labels]
-        return table
+    @cached_property
+    def _default_summary(self) -> pd.DataFrame:
+        """Kept, since the printout, the verdict, the plots and the methods paragraph all start from it."""
+        return self._summarise(list(self.record.variables.parameters), DEFAULT_PROB)
+
+    def _summarise(self, names: list[str], prob: float) -> pd.DataFrame:
+        labels = element_labels(self.record.variables.shapes, names)
+        columns = self._summary_columns(names, prob)
+        if marked := set(self.model_based):
+            columns["model_based"] = np.array(
+                [label in marked or variable_of(label) in marked for label in labels], dtype=bool
+            )
+        return pd.DataFrame(columns, index=pd.Index(labels, name="parameter"))
+
+    @abstractmethod
+    def _summary_columns(self, names: list[str], prob: float) -> dict[str, np.ndarray]:
+        """Each column has a value for every element of these variables, in `element_labels`' order."""

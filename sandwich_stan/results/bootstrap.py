@@ -3,19 +3,22 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from sandwich_stan.reporting.labels import element_labels
 from sandwich_stan.reporting.methods import bootstrap_methods
 from sandwich_stan.reporting.verdicts import bootstrap_verdict
-from sandwich_stan.results.base import DEFAULT_PROB, VarNames
-from sandwich_stan.results.draws import DrawsResult, quotient, spread
+from sandwich_stan.results.columns import quotient, spread
+from sandwich_stan.results.draws import DrawsResult
 from sandwich_stan.results.estimate import SandwichEstimate
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class BootstrapFit(DrawsResult):
-    """The weighted likelihood bootstrap: one chain of the refits that converged."""
+    """The weighted likelihood bootstrap: one chain of the refits that converged.
+
+    Its summary has percentile intervals. `ratio` is `sd / se_sandwich`, near 1 where the two methods agree.
+    Refits are not a posterior, so they can be neither compared nor checked for their predictions.
+    """
 
     failed: int  # Refits that did not converge, and are not among the draws.
     estimate: SandwichEstimate | None = None
@@ -24,21 +27,14 @@ class BootstrapFit(DrawsResult):
     caption = "The ratio is the refits' sd over the sandwich's standard error."
     shown_columns = ("mean", "lower", "upper", "sd", "se_sandwich", "ratio")
 
-    @property
-    def ordinary(self) -> None:
-        """Refits are not a posterior, so importance sampling cannot leave a row out of them."""
-        return None
-
-    def summary(self, prob: float = DEFAULT_PROB, var_names: VarNames = None) -> pd.DataFrame:
-        """Percentile intervals. `ratio` is `sd / se_sandwich`, near 1 where the two methods agree."""
-        names = self.record.variables.select(var_names)
+    def _summary_columns(self, names: list[str], prob: float) -> dict[str, np.ndarray]:
         labels = element_labels(self.record.variables.shapes, names)
         values = self.columns(self.draws, names)
         sd, lower, upper = spread(values, prob)
         se_sandwich = np.full(len(labels), np.nan)
         if self.estimate is not None:
             se_sandwich = self.estimate.table["se_sandwich"].reindex(labels).to_numpy()
-        columns = {
+        return {
             "mean": values.mean(axis=(0, 1)),
             "sd": sd,
             "se_sandwich": se_sandwich,
@@ -46,7 +42,6 @@ class BootstrapFit(DrawsResult):
             "lower": lower,
             "upper": upper,
         }
-        return self._table(labels, columns)
 
     def assumptions(self) -> dict[str, str]:
         return {"Refits": f"{self.draws.count:,} converged, {self.failed:,} failed", **super().assumptions()}

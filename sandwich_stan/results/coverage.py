@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sandwich_stan.reporting.tables import as_text, printable
+from sandwich_stan.results.findings import Findings
 
 METHODS = ("unadjusted", "textbook", "default")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class CoverageStudy:
+class CoverageStudy(Findings):
     """Intervals from many simulated data sets, beside the value that they should hold.
 
     `intervals` is (replications, methods, 3, parameters): the lower end, the mean of the draws and the upper
@@ -65,19 +65,12 @@ class CoverageStudy:
         count = len(self.intervals)
         return f"Coverage of {100 * self.prob:g}% intervals in {count:,} replications: {self.program}"
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> dict[str, pd.DataFrame]:
         found = bool(self.truth["se"].any())
         return {"Intervals": self.summary()} | ({"Pseudo-true parameter": self.truth} if found else {})
 
-    def _closing(self) -> str:
-        return f"{self.warned:.0%} of the fits had a warning of their own."
-
-    def __repr__(self) -> str:
-        tables = [f"{caption}\n{as_text(table)}" for caption, table in self._tables().items()]
-        lines = [self._closing(), *(f"Warning: {printable(text)}" for text in self.warnings)]
-        return "\n".join([printable(self.title), "", *tables, *lines])
-
-    def _repr_html_(self) -> str:
-        from sandwich_stan.reporting.html import section_html
-
-        return section_html(self.title, self._tables(), self._closing(), self.warnings)
+    def remarks(self) -> list[str]:
+        return [
+            f"{self.warned:.0%} of the fits had a warning of their own.",
+            *(f"Warning: {text}" for text in self.warnings),
+        ]

@@ -68,7 +68,7 @@ class Diagnosis(Findings):
         if np.isfinite(self.information_p_value):
             facts.append(f"The test of I = J gives p = {self.information_p_value:.2g}.")
         facts.append(f"The posterior is {'near' if self.near_normal else 'not near'} its normal limit.")
-        return [" ".join(facts), *self.notes, f"Verdict: {self.verdict}"]
+        return [" ".join(facts), *self.notes]
 
     @property
     def verdict(self) -> str:

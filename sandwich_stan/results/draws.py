@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,8 +13,9 @@ import numpy as np
 
 from sandwich_stan.errors import SandwichError, SandwichWarning
 from sandwich_stan.reporting.labels import as_columns
-from sandwich_stan.results.base import Result, tail_probabilities
-from sandwich_stan.results.evaluator import draw_blocks, filled
+from sandwich_stan.results.base import Result
+from sandwich_stan.results.columns import ROUNDING
+from sandwich_stan.results.evaluator import Question, draw_blocks, filled
 from sandwich_stan.results.record import DrawSet
 
 if TYPE_CHECKING:
@@ -25,22 +27,6 @@ if TYPE_CHECKING:
 Coords = Mapping[str, Sequence[Any]] | None
 Dims = Mapping[str, Sequence[str]] | None
 
-# Values that differ by less than this share of their size differ only by rounding.
-ROUNDING = 16 * np.finfo(float).eps
-
-
-def spread(columns: np.ndarray, prob: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The sd and the ends of the central interval of each column of (chain, draw, p)."""
-    values = np.ascontiguousarray(columns.reshape(columns.shape[0] * columns.shape[1], -1).T)
-    with np.errstate(invalid="ignore"):
-        lower, upper = np.quantile(values, tail_probabilities(prob), axis=1)
-        return (values - values[:, :1]).std(axis=1, ddof=1), lower, upper
-
-
-def quotient(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    """NaN for a constant, such as the diagonal of a correlation matrix."""
-    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
-
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DrawsResult(Result):
@@ -48,12 +34,7 @@ class DrawsResult(Result):
     sample_stats: dict[str, np.ndarray] = field(default_factory=dict)  # Stan's names -> (chain, draw).
 
     # The methods whose answers a saved file holds.
-    questions: ClassVar[tuple[str, ...]] = ()
-
-    @property
-    def ordinary(self) -> DrawSet | None:
-        """The draws that are a posterior, and so can be used for prediction and comparison."""
-        return self.draws
+    questions: ClassVar[tuple[Question, ...]] = ()
 
     @property
     def draw_sets(self) -> tuple[DrawSet, ...]:
@@ -69,11 +50,25 @@ class DrawsResult(Result):
 
         return build_tree(self, self.draws, coords, dims)
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write one NetCDF file, which `ss.load` and ArviZ both open."""
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        row_variables: bool = True,
+        checks: bool = True,
+        refits: int | None = None,
+    ) -> Path:
+        """Write one NetCDF file, which `ss.load` and ArviZ both open.
+
+        - `row_variables=False` leaves out what has a value for every row, such as the log-likelihood and
+          `y_rep`, which is nearly all of the file's size. Parameters are always kept.
+        - `checks=False` leaves out the diagnosis, the predictive check and the scores for `ss.compare`, which
+          take most of the time.
+        - `refits` is for those checks, as in `ss.compare`.
+        """
         from sandwich_stan.results.storage import save
 
-        return save(self, path)
+        return save(self, path, row_variables=row_variables, checks=checks, refits=refits)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML file that needs no network."""
@@ -81,9 +76,9 @@ class DrawsResult(Result):
 
         return write_report(self, path)
 
+    @abstractmethod
     def methods(self) -> str:
         """A paragraph for a paper."""
-        raise NotImplementedError
 
     def variables(self, draws: DrawSet, names: Sequence[str]) -> dict[str, np.ndarray]:
         """name -> (chain, draw, *shape). What is not a parameter is computed from these draws."""
@@ -109,16 +104,16 @@ class DrawsResult(Result):
         values[..., constant] = first[constant]
         return values
 
-    def answer_or_refusal(self, question: str) -> Any:
+    def answer_or_refusal(self, question: Question, **options: Any) -> Any:
         """For a file or a report, which records warnings and refusals instead of raising them."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SandwichWarning)
             try:
-                return self._answer(question, {})
+                return self._answer(question, options)
             except SandwichError as refusal:
                 return refusal
 
-    def _answer(self, question: str, options: dict[str, Any]) -> Any:
+    def _answer(self, question: Question, options: dict[str, Any]) -> Any:
         """Ask the evaluator. The answer under default options (None) is kept for reports and files."""
         if given := {name: value for name, value in options.items() if value is not None}:
             return self.evaluator.answer(self, question, given)
@@ -127,7 +122,7 @@ class DrawsResult(Result):
         return self._answers[question]
 
     @cached_property
-    def _answers(self) -> dict[str, Any]:
+    def _answers(self) -> dict[Question, Any]:
         return {}
 
     def _stan_variable(self, draws: DrawSet, name: str) -> np.ndarray:
@@ -139,7 +134,12 @@ class DrawsResult(Result):
 class PosteriorResult(DrawsResult):
     """A result whose `ordinary` draws are a posterior, and so can predict."""
 
-    questions: ClassVar[tuple[str, ...]] = ("check_predictions", "assess")
+    questions: ClassVar[tuple[Question, ...]] = ("check_predictions", "assess")
+
+    @property
+    def ordinary(self) -> DrawSet:
+        """The draws as the sampler gave them, before any adjustment."""
+        return self.draws
 
     def check_predictions(
         self,

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from sandwich_stan.errors import StorageError
+from sandwich_stan.results.evaluator import Evaluator
 
 _MODULES = (
     "results.assessment",
@@ -113,7 +114,7 @@ def stored_form(array: np.ndarray) -> np.ndarray:
     return flat.view({"b": np.int8, "M": np.int64, "m": np.int64}.get(flat.dtype.kind, flat.dtype))
 
 
-def decode(node: Any, read_array: Callable[[int], np.ndarray], evaluator: Any) -> Any:
+def decode(node: Any, read_array: Callable[[int], np.ndarray], evaluator: Evaluator) -> Any:
     """Undo `Encoder.encode`. Each result that is decoded gets `evaluator`."""
 
     def build(node: Any) -> Any:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from sandwich_stan.reporting.labels import element_labels
 from sandwich_stan.reporting.verdicts import adjustment_verdict
-from sandwich_stan.results.base import DEFAULT_PROB, Result, VarNames, tail_probabilities
+from sandwich_stan.results.base import DEFAULT_PROB, Result
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -17,6 +17,9 @@ class SandwichEstimate(Result):
     `covariance` is on the parameters' own scale and has no t inflation. The arrays are on the unconstrained
     scale, in the order of `coordinate_names`. `curvature` (I) and `score_variance` (J) are sums divided by
     the number of rows.
+
+    Its summary uses the delta method where a variable is a transform. The intervals' ends are mapped from the
+    unconstrained scale, so they keep their bounds.
     """
 
     covariance: pd.DataFrame  # (p, p)
@@ -34,18 +37,15 @@ class SandwichEstimate(Result):
     caption = "The interval is the sandwich's, and the ratio is se_sandwich over se_model."
     shown_columns = ("mle", "se_model", "se_sandwich", "ratio", "lower", "upper")
 
-    def summary(self, prob: float = DEFAULT_PROB, var_names: VarNames = None) -> pd.DataFrame:
-        """Estimates, standard errors and intervals, by the delta method where a variable is a transform.
-
-        Interval ends are mapped from the unconstrained scale, so they keep their bounds.
-        """
-        tail_probabilities(prob)
-        names = self.record.variables.select(var_names)
-        if prob == DEFAULT_PROB and set(names) <= set(self.record.variables.parameters):
-            table = self.table.loc[element_labels(self.record.variables.shapes, names)]
-        else:
+    def _summary_columns(self, names: list[str], prob: float) -> dict[str, np.ndarray]:
+        variables = self.record.variables
+        if prob != DEFAULT_PROB or not set(names) <= set(variables.parameters):
             table = self.evaluator.estimate_table(self, names, prob)
-        return self._table(list(table.index), {name: table[name].to_numpy() for name in table.columns})
+        elif tuple(names) != variables.parameters:
+            table = self.table.loc[element_labels(variables.shapes, names)]
+        else:
+            table = self.table
+        return dict(zip(table.columns, table.to_numpy().T, strict=True))
 
     @property
     def verdict(self) -> str:

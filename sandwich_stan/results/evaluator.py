@@ -5,7 +5,7 @@ A fresh result answers from its Stan program (`workflow.evaluator`), a loaded on
 """
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,11 @@ import pandas as pd
 from sandwich_stan.results.record import DrawSet
 
 if TYPE_CHECKING:
+    from sandwich_stan.results.draws import DrawsResult
     from sandwich_stan.results.estimate import SandwichEstimate
+
+# The methods of a result whose answers need its Stan program, and which a saved file therefore holds.
+Question = Literal["diagnose", "check_predictions", "assess"]
 
 # The name under which `Evaluator.values` gives the pointwise log-likelihood. No Stan variable can have it.
 LOG_LIKELIHOOD = "log_likelihood__"
@@ -44,6 +48,9 @@ def filled(array: np.ndarray, index: slice | np.ndarray, values: np.ndarray) -> 
 
 
 class Evaluator(Protocol):
+    def offers(self, draws: DrawSet, name: str) -> bool:
+        """Whether `values` can give this variable. A file may have been saved without it."""
+
     def values(
         self, draws: DrawSet, names: Sequence[str], blocks: Iterable[slice]
     ) -> Generator[dict[str, np.ndarray], None, None]:
@@ -55,5 +62,5 @@ class Evaluator(Protocol):
     def estimate_table(self, estimate: "SandwichEstimate", names: Sequence[str], prob: float) -> pd.DataFrame:
         """An estimate's summary of these variables."""
 
-    def answer(self, result: Any, question: str, options: dict[str, Any]) -> Any:
+    def answer(self, result: "DrawsResult", question: Question, options: dict[str, Any]) -> Any:
         """The value of one of a result's `questions`, such as "diagnose"."""

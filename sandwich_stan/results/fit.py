@@ -6,13 +6,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
-from sandwich_stan.reporting.labels import element_labels
 from sandwich_stan.reporting.methods import sandwich_methods
 from sandwich_stan.reporting.verdicts import adjustment_verdict
-from sandwich_stan.results.base import DEFAULT_PROB, VarNames, tail_probabilities
-from sandwich_stan.results.draws import Coords, Dims, PosteriorResult, quotient, spread
+from sandwich_stan.results.base import DEFAULT_PROB, tail_probabilities
+from sandwich_stan.results.columns import quotient, spread
+from sandwich_stan.results.draws import Coords, Dims, PosteriorResult
 from sandwich_stan.results.estimate import SandwichEstimate
 from sandwich_stan.results.record import DrawSet, Information
 from sandwich_stan.stats.convergence import ess_bulk, r_hat
@@ -25,7 +24,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SandwichFit(PosteriorResult):
-    """Posterior draws (`posterior`), and the same draws after the sandwich adjustment (`draws`)."""
+    """Posterior draws (`posterior`), and the same draws after the sandwich adjustment (`draws`).
+
+    In its summary, `mean` is of the adjusted draws, and `ratio` is of the intervals' widths. `ess_bulk` and
+    `r_hat` are of the unadjusted draws, since the adjustment's own noise would flatter them.
+    """
 
     posterior: DrawSet
     transform: np.ndarray  # C, for the coordinates of `information`.
@@ -60,17 +63,11 @@ class SandwichFit(PosteriorResult):
     def draw_sets(self) -> tuple[DrawSet, ...]:
         return self.draws, self.posterior
 
-    def summary(self, prob: float = DEFAULT_PROB, var_names: VarNames = None) -> pd.DataFrame:
-        """Intervals before and after the adjustment.
-
-        `mean` is of the adjusted draws, and `ratio` is of the intervals' widths. `ess_bulk` and `r_hat` are
-        of the unadjusted draws, since the adjustment's own noise would flatter them.
-        """
-        names = self.record.variables.select(var_names)
+    def _summary_columns(self, names: list[str], prob: float) -> dict[str, np.ndarray]:
         before, after = self.columns(self.posterior, names), self.columns(self.draws, names)
         sd_posterior, lower_posterior, upper_posterior = spread(before, prob)
         sd_adjusted, lower, upper = spread(after, prob)
-        columns = {
+        return {
             "mean": after.mean(axis=(0, 1)),
             "sd_posterior": sd_posterior,
             "sd_adjusted": sd_adjusted,
@@ -82,7 +79,6 @@ class SandwichFit(PosteriorResult):
             "ess_bulk": ess_bulk(before),
             "r_hat": r_hat(before),
         }
-        return self._table(element_labels(self.record.variables.shapes, names), columns)
 
     def stan_variable(self, name: str, adjusted: bool = True) -> np.ndarray:
         """One variable's draws, chain after chain: (draws, *shape), as in CmdStanPy."""

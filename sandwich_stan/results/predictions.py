@@ -48,7 +48,6 @@ class PredictiveCheck(Findings):
         return [
             f"The log score is {self.log_score:,.1f}, with standard error {self.log_score_se:,.1f}.",
             *(f"Warning: {text}" for text in self.warnings),
-            f"Verdict: {self.verdict}",
         ]
 
     @property

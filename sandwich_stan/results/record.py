@@ -66,6 +66,12 @@ class Record:
     route: Route = "regular"
     is_loss: bool = False  # The terms are minus a loss, not log densities.
 
+    def row_variables(self) -> list[str]:
+        """The transformed parameters and generated quantities with as many values as rows, or more."""
+        variables = self.variables
+        derived = (*variables.transformed, *variables.generated)
+        return [name for name in derived if variables.size(name) >= self.rows]
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DrawSet:

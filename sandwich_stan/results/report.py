@@ -2,9 +2,12 @@
 
 import dataclasses
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
+from matplotlib.figure import Figure
 
 from sandwich_stan.errors import SandwichError
 from sandwich_stan.reporting.figures import as_image
@@ -14,12 +17,14 @@ from sandwich_stan.reporting.overview import Overview
 from sandwich_stan.results import plots
 from sandwich_stan.results.diagnosis import Diagnosis
 from sandwich_stan.results.draws import DrawsResult
+from sandwich_stan.results.evaluator import Question
+from sandwich_stan.results.findings import Findings
 from sandwich_stan.results.predictions import PredictiveCheck
 
 _MOST_ROWS, _MOST_MODEL_BASED_ROWS = 400, 30
 
 # For each question: the section's title, and its plots by caption.
-_CHECKS = {
+_CHECKS: dict[Question, tuple[str, dict[str, Callable[[Any], Figure]]]] = {
     "diagnose": (
         "How wrong is the model?",
         {
@@ -39,10 +44,10 @@ def write_report(result: DrawsResult, path: str | os.PathLike[str]) -> Path:
     # The user's Matplotlib style is for their own figures, and in interactive mode each would open a window.
     with replacing(path) as partial, plt.style.context("default"), plt.ioff():
         overview = result.overview()
-        checks = [_check(result, question) for question in _CHECKS if question in result.questions]
+        answers = {name: result.answer_or_refusal(name) for name in _CHECKS if name in result.questions}
         page = report_html(
-            dataclasses.replace(overview, verdict=" ".join([overview.verdict, *_reservations(result)])),
-            [_intervals(result, overview), *checks],
+            dataclasses.replace(overview, verdict=" ".join([overview.verdict, *_reservations(answers)])),
+            [_intervals(result, overview), *(_check(*item) for item in answers.items())],
             source=record.source,
             provenance={**record.versions, "Seed": str(record.seed)},
             methods=result.methods(),
@@ -51,11 +56,8 @@ def write_report(result: DrawsResult, path: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
-def _reservations(result: DrawsResult) -> list[str]:
+def _reservations(answers: Mapping[Question, Findings | SandwichError]) -> list[str]:
     """What the report's checks add to the verdict of the fit alone."""
-    answers = {
-        question: result.answer_or_refusal(question) for question in _CHECKS if question in result.questions
-    }
     diagnosis, check = answers.get("diagnose"), answers.get("check_predictions")
     reservations = []
     if isinstance(diagnosis, Diagnosis) and not diagnosis.near_normal:
@@ -75,15 +77,14 @@ def _intervals(result: DrawsResult, overview: Overview) -> Section:
     return Section("Intervals", tables={overview.caption: table}, notes=notes, images=images)
 
 
-def _check(result: DrawsResult, question: str) -> Section:
+def _check(question: Question, findings: Findings | SandwichError) -> Section:
     title, figures = _CHECKS[question]
-    findings = result.answer_or_refusal(question)
     if isinstance(findings, SandwichError):
         return Section(title, f"This check could not be made. {findings}")
     return Section(
         title,
         findings.verdict,
         tables={caption: table.head(_MOST_ROWS) for caption, table in findings.tables().items()},
-        notes=[remark for remark in findings.remarks() if findings.verdict not in remark],
-        images={caption: as_image(plot(findings)) for caption, plot in figures.items()},  # type: ignore[attr-defined]
+        notes=findings.remarks(),
+        images={caption: as_image(plot(findings)) for caption, plot in figures.items()},
     )

@@ -9,14 +9,16 @@ from typing import Any
 
 import h5py
 import numpy as np
+import pandas as pd
 
 from sandwich_stan import __version__
-from sandwich_stan.errors import SandwichError, StorageError
+from sandwich_stan.errors import OptionError, SandwichError, StorageError
 from sandwich_stan.reporting.files import replacing
 from sandwich_stan.results.archive import IDENTITY, Archive
 from sandwich_stan.results.base import DEFAULT_PROB
 from sandwich_stan.results.draws import DrawsResult
 from sandwich_stan.results.encoding import Encoder, decode, stored_form
+from sandwich_stan.results.evaluator import LOG_LIKELIHOOD, Question
 from sandwich_stan.results.fit import SandwichFit
 
 FORMAT_VERSION = 1
@@ -28,27 +30,45 @@ _GROUP = "sandwich_stan"
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # A variable of up to this many values (32 MiB) is read on loading. A larger one stays in the file.
 _MOST_READ = 1 << 22
+_UNCHECKED = (
+    "This result was saved without its checks. Fit the model again, and save it without checks=False "
+    "(--no-checks)."
+)
 
 
-def save(result: DrawsResult, path: str | os.PathLike[str]) -> Path:
+def save(
+    result: DrawsResult,
+    path: str | os.PathLike[str],
+    *,
+    row_variables: bool,
+    checks: bool,
+    refits: int | None,
+) -> Path:
     """Write `result` beside `path`, then move it there: a failure leaves any old file whole."""
     from sandwich_stan.results import netcdf
 
-    # A loaded result goes on reading from its file, which it must still know after being saved over it.
-    identity = result.evaluator.identity if isinstance(result.evaluator, Archive) else uuid.uuid4().hex
-    with replacing(path) as partial:
-        places = {key: paths[0] for key, paths in netcdf.variable_paths(result).items()}
-        encoder = Encoder()
-        contents = encoder.encode({"result": _settled(result), "variables": places, **_answers(result)})
-        arrays = {f"{_GROUP}/array_{k}": stored_form(array) for k, array in enumerate(encoder.arrays)}
-        arrays[f"{_GROUP}/manifest"] = np.frombuffer(json.dumps(contents, allow_nan=False).encode(), np.uint8)
-        netcdf.write(
-            partial, result, arrays, {_FORMAT: FORMAT_VERSION, _WRITER: __version__, IDENTITY: identity}
+    if refits is not None and not (checks and result.questions):
+        raise OptionError(
+            f"refits is {refits!r}, but this file will hold no check to refit for. Leave it out."
         )
+    without = () if row_variables else (LOG_LIKELIHOOD, *result.record.row_variables())
+    # A loaded result goes on reading from its file, which it must still know after being saved over it.
+    identity = uuid.uuid4().hex
+    if isinstance(result.evaluator, Archive) and row_variables:
+        identity = result.evaluator.identity
+    with replacing(path) as partial:
+        contents = {
+            "result": _settled(result),
+            "variables": {key: paths[0] for key, paths in netcdf.variable_paths(result, without).items()},
+            **_answers(result, checks, refits),
+            "estimate_tables": _estimate_tables(result),
+        }
+        attributes = {_FORMAT: FORMAT_VERSION, _WRITER: __version__, IDENTITY: identity}
+        netcdf.write(partial, result, without, _flat_arrays(contents), attributes)
     return Path(path)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str]) -> DrawsResult:
     """The result that `save` wrote. It needs no CmdStan, and nothing in the file is compiled or run."""
     path = Path(path).expanduser().absolute()
     try:
@@ -111,19 +131,32 @@ def _settled(result: DrawsResult) -> DrawsResult:
     )
 
 
-def _answers(result: DrawsResult) -> dict[str, Any]:
-    """All that needs the Stan program, beside the variables. A refusal is kept, to be repeated on asking."""
+def _answers(result: DrawsResult, checks: bool, refits: int | None) -> dict[str, dict[Question, Any]]:
+    """The checks' answers. A refusal is kept, to be repeated on asking."""
     answers, refusals = {}, {}
     for question in result.questions:
-        found = result.answer_or_refusal(question)
-        if isinstance(found, SandwichError):
-            refusals[question] = (type(found).__name__, str(found))
-        else:
+        options = {} if question == "diagnose" else {"refits": refits}
+        found = result.answer_or_refusal(question, **options) if checks else StorageError(_UNCHECKED)
+        if not isinstance(found, SandwichError):
             answers[question] = found
-    tables = {}
-    if estimate := getattr(result, "estimate", None):
-        parameters = result.record.variables.parameters
-        tables = {
-            prob: estimate.evaluator.estimate_table(estimate, parameters, prob) for prob in ESTIMATE_LEVELS
-        }
-    return {"answers": answers, "refusals": refusals, "estimate_tables": tables}
+        elif question == "assess" and refits is not None:
+            raise found  # The user asked for these scores by name.
+        else:
+            refusals[question] = (type(found).__name__, str(found))
+    return {"answers": answers, "refusals": refusals}
+
+
+def _estimate_tables(result: DrawsResult) -> dict[float, pd.DataFrame]:
+    estimate = getattr(result, "estimate", None)
+    if estimate is None:
+        return {}
+    parameters = result.record.variables.parameters
+    return {prob: estimate.evaluator.estimate_table(estimate, parameters, prob) for prob in ESTIMATE_LEVELS}
+
+
+def _flat_arrays(contents: dict[str, Any]) -> dict[str, np.ndarray]:
+    """The manifest and the arrays that it cites, by their paths in the file."""
+    encoder = Encoder()
+    manifest = json.dumps(encoder.encode(contents), allow_nan=False).encode()
+    arrays = {f"{_GROUP}/array_{k}": stored_form(array) for k, array in enumerate(encoder.arrays)}
+    return arrays | {f"{_GROUP}/manifest": np.frombuffer(manifest, np.uint8)}

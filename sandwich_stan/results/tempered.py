@@ -8,15 +8,18 @@ import pandas as pd
 from sandwich_stan.reporting.labels import element_labels
 from sandwich_stan.reporting.methods import tempering_methods
 from sandwich_stan.reporting.verdicts import calibration, tempering_verdict
-from sandwich_stan.results.base import DEFAULT_PROB, VarNames
-from sandwich_stan.results.draws import PosteriorResult, quotient, spread
+from sandwich_stan.results.columns import quotient, spread
+from sandwich_stan.results.draws import PosteriorResult
 from sandwich_stan.results.record import Information
 from sandwich_stan.stats.convergence import ess_bulk, r_hat
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TemperedFit(PosteriorResult):
-    """Draws from the posterior whose likelihood is raised to the power `eta`."""
+    """Draws from the posterior whose likelihood is raised to the power `eta`.
+
+    In its summary, `ratio` is `sd / sd_sandwich`, and `width` says what that ratio means.
+    """
 
     eta: float
     rule: str  # How `eta` was chosen: "given", "trace", "direction" or "predictive".
@@ -27,19 +30,16 @@ class TemperedFit(PosteriorResult):
     caption = "The ratio is the tempered sd over the sandwich's."
     shown_columns = ("mean", "lower", "upper", "sd", "sd_sandwich", "ratio", "width", "ess_bulk", "r_hat")
 
-    def summary(self, prob: float = DEFAULT_PROB, var_names: VarNames = None) -> pd.DataFrame:
-        """Tempered intervals. `ratio` is `sd / sd_sandwich`, and `width` says what that ratio means."""
+    def _summary_columns(self, names: list[str], prob: float) -> dict[str, np.ndarray]:
         variables = self.record.variables
-        names = variables.select(var_names)
-        labels = element_labels(variables.shapes, names)
         values = self.columns(self.draws, names)
         sd, lower, upper = spread(values, prob)
         known = pd.Series(
             self.sd_sandwich, element_labels(variables.shapes, variables.parameters), dtype=float
         )
-        sd_sandwich = known.reindex(labels).to_numpy()
+        sd_sandwich = known.reindex(element_labels(variables.shapes, names)).to_numpy()
         ratio = quotient(sd, sd_sandwich)
-        columns = {
+        return {
             "mean": values.mean(axis=(0, 1)),
             "sd": sd,
             "sd_sandwich": sd_sandwich,
@@ -50,7 +50,6 @@ class TemperedFit(PosteriorResult):
             "ess_bulk": ess_bulk(values),
             "r_hat": r_hat(values),
         }
-        return self._table(labels, columns)
 
     def assumptions(self) -> dict[str, str]:
         how = "as given" if self.rule == "given" else f"by the {self.rule} rule"

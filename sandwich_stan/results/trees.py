@@ -30,9 +30,11 @@ class Place:
     name: str
 
 
-def computed_places(record: Record, draws: DrawSet) -> dict[str, list[Place]]:
-    """The places of all that an evaluator computes for a tree, by the evaluator's name for it."""
-    variables = record.variables
+def computed_places(
+    result: DrawsResult, draws: DrawSet, without: Collection[str] = ()
+) -> dict[str, list[Place]]:
+    """The places of all that the evaluator computes for a tree, by the evaluator's name for it."""
+    record, variables = result.record, result.record.variables
     # These only serve the fit. LOO is valid on the plain posterior alone, where the derived terms serve it.
     working = {"log_lik", record.score_source, *(f"score_{name}" for name in variables.parameters)}
     places = {}
@@ -47,19 +49,28 @@ def computed_places(record: Record, draws: DrawSet) -> dict[str, list[Place]]:
             places[name].append(Place(group, outcome))
     if draws.kind == "posterior" and not record.is_loss:
         places[LOG_LIKELIHOOD] = [Place("log_likelihood", _row_outcome(record) or "log_lik")]
-    return places
+    return {
+        name: found
+        for name, found in places.items()
+        if name not in without and result.evaluator.offers(draws, name)
+    }
 
 
-def computed_shape(record: Record, name: str) -> tuple[int, ...]:
-    return (record.rows,) if name == LOG_LIKELIHOOD else record.variables.shapes[name]
-
-
-def build_tree(result: DrawsResult, draws: DrawSet, coords: Coords = None, dims: Dims = None) -> xr.DataTree:
+def build_tree(
+    result: DrawsResult,
+    draws: DrawSet,
+    coords: Coords = None,
+    dims: Dims = None,
+    without: Collection[str] = (),
+) -> xr.DataTree:
+    """The tree of one of the result's sets of draws, less any computed variables named in `without`."""
     record = result.record
-    places = computed_places(record, draws)
+    places = computed_places(result, draws, without)
     axes = _axes(record, coords, dims)
     attrs = _attributes(result, draws)
-    shapes = {name: computed_shape(record, name) for name in places}
+    shapes = {
+        name: (record.rows,) if name == LOG_LIKELIHOOD else record.variables.shapes[name] for name in places
+    }
     lazy = lazy_arrays(result.evaluator, draws, shapes, record.variables.integers)
 
     # Copies, so that a change to the tree does not change the result.

@@ -3,35 +3,29 @@
 import platform
 import warnings
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
-from importlib import import_module
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from sandwich_stan import __version__
-from sandwich_stan.errors import EstimationError, OptionError, SandwichWarning, StorageError
-from sandwich_stan.reporting.labels import as_columns, element_labels
+from sandwich_stan.errors import EstimationError, SandwichWarning, StorageError
 from sandwich_stan.reporting.verdicts import listing
-from sandwich_stan.results.base import DEFAULT_PROB, Result, tail_probabilities
-from sandwich_stan.results.draws import ROUNDING, quotient
+from sandwich_stan.results.base import DEFAULT_PROB, Result
+from sandwich_stan.results.draws import DrawsResult
 from sandwich_stan.results.estimate import SandwichEstimate
-from sandwich_stan.results.evaluator import BLOCK_DRAWS, LOG_LIKELIHOOD, draw_blocks
+from sandwich_stan.results.evaluator import LOG_LIKELIHOOD, Question
 from sandwich_stan.results.record import DrawSet, Kind, Record, Route, Variables
+from sandwich_stan.workflow.delta_method import delta_method
 
 if TYPE_CHECKING:
     from sandwich_stan.stats.design import Design
     from sandwich_stan.workflow.job import Job
     from sandwich_stan.workflow.model import Model
     from sandwich_stan.workflow.options import Options
-
-# The delta method's step, in standard errors: its error is about the square of this.
-_DELTA_STEP = 1e-3
-
-_VERBS = {"diagnose": "diagnose", "check_predictions": "predictions", "assess": "assess"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +34,9 @@ class ModelEvaluator:
 
     job: "Job"
     options: "Options | None" = None  # As the user gave them, for new data and refits.
+
+    def offers(self, draws: DrawSet, name: str) -> bool:
+        return True
 
     def values(
         self, draws: DrawSet, names: Sequence[str], blocks: Iterable[slice]
@@ -71,15 +68,22 @@ class ModelEvaluator:
     def estimate_table(self, estimate: SandwichEstimate, names: Sequence[str], prob: float) -> pd.DataFrame:
         covariances = estimate.model_covariance, estimate.sandwich_covariance
         with self.job.open() as model:
-            return _delta_method(
+            return delta_method(
                 model, names, estimate.point, *covariances, estimate.degrees_of_freedom, prob
             )[0]
 
-    def answer(self, result: Any, question: str, options: dict[str, Any]) -> Any:
-        # These verbs import this module, and SciPy's and ArviZ's slow parts.
-        return getattr(import_module(f"sandwich_stan.workflow.{_VERBS[question]}"), question)(
-            result, **options
-        )
+    def answer(self, result: DrawsResult, question: Question, options: dict[str, Any]) -> Any:
+        # Imported here, since these import this module.
+        from sandwich_stan.workflow.assess import assess
+        from sandwich_stan.workflow.diagnose import diagnose
+        from sandwich_stan.workflow.predictions import check_predictions
+
+        verbs: dict[Question, Callable[..., Any]] = {
+            "diagnose": diagnose,
+            "check_predictions": check_predictions,
+            "assess": assess,
+        }
+        return verbs[question](result, **options)
 
 
 def live_job(result: Result, purpose: str) -> "Job":
@@ -130,7 +134,7 @@ def common_fields(
         correction=correction,
         root=root,
         seed=model.job.seed,
-        versions=_versions(),
+        versions=dict(_versions()),
         notes=tuple(notes),
         route=route,
         is_loss=model.job.plan.is_loss,
@@ -170,7 +174,7 @@ def make_estimate(
     model_based: Iterable[str] = (),
 ) -> SandwichEstimate:
     """An estimate from its unconstrained parts. `common` is from `common_fields`."""
-    table, root = _delta_method(
+    table, root = delta_method(
         model,
         model.parameters,
         point,
@@ -197,70 +201,13 @@ def make_estimate(
 
 def _undefined_draws(variables: Iterable[np.ndarray]) -> int:
     """How many draws (the first axis) are NaN throughout."""
-    undefined = [np.isnan(values).reshape(len(values), -1).all(axis=1) for values in variables if values.size]
-    return int(np.all(undefined, axis=0).sum()) if undefined else 0
+    filled = [values for values in variables if values.size]
+    if not filled or any(values.dtype.kind != "f" for values in filled):
+        return 0
+    return int(np.all([np.isnan(values).reshape(len(values), -1).all(axis=1) for values in filled], 0).sum())
 
 
-def _delta_method(
-    model: "Model",
-    names: Sequence[str],
-    point: np.ndarray,
-    model_covariance: np.ndarray,
-    sandwich_covariance: np.ndarray,
-    degrees_of_freedom: float,
-    prob: float,
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """These variables' summary, and a square root (p, d) of their sandwich covariance."""
-
-    def evaluate(points: np.ndarray) -> np.ndarray:
-        found = model.generate(points, names, 0)
-        return as_columns([found[name] for name in names], leading=1).astype(float)
-
-    def slopes(root: np.ndarray) -> np.ndarray:
-        steps = _DELTA_STEP * root.T
-        above, below = evaluate(point + steps), evaluate(point - steps)
-        constant = (np.abs(above - below) <= ROUNDING * np.abs(above)).all(axis=0)
-        return np.where(constant, 0, above - below).T / (2 * _DELTA_STEP)
-
-    labels = element_labels(model.shapes, names)
-    repeats = evaluate(np.tile(point, (BLOCK_DRAWS if set(names) & set(model.generated) else 1, 1)))
-    random = np.flatnonzero(np.ptp(repeats, axis=0) > 0)
-    if len(random):
-        raise OptionError(
-            f"{labels[random[0]]} is drawn at random in generated quantities, so it has no estimate or "
-            "standard error. Summarise it from the draws of ss.sample."
-        )
-
-    root = _square_root(sandwich_covariance)
-    spreads = slopes(root)
-    se_sandwich = np.linalg.norm(spreads, axis=1)
-    se_model = np.linalg.norm(slopes(_square_root(model_covariance)), axis=1)
-
-    # Each element's ends lie along the unconstrained direction that moves it most for a given distance.
-    quantile = stdtrit(degrees_of_freedom, tail_probabilities(prob)[1])
-    steps = quantile * np.nan_to_num(spreads / np.where(se_sandwich > 0, se_sandwich, 1)[:, None]) @ root.T
-    ends = np.empty((2, len(labels)))
-    for block in draw_blocks(len(labels)):
-        ends[:, block] = [np.diagonal(evaluate(point + sign * steps[block])[:, block]) for sign in (-1, 1)]
-    columns = {
-        "mle": repeats[0],
-        "se_model": se_model,
-        "se_sandwich": se_sandwich,
-        "ratio": quotient(se_sandwich, se_model),
-        "lower": np.minimum(ends.min(axis=0), repeats[0]),
-        "upper": np.maximum(ends.max(axis=0), repeats[0]),
-    }
-    return pd.DataFrame(columns, index=pd.Index(labels, name="parameter")), spreads
-
-
-def _square_root(covariance: np.ndarray) -> np.ndarray:
-    """R with R R' = covariance, which may be singular. Taken on correlations, to keep its digits."""
-    scale = np.sqrt(np.diag(covariance))
-    scale = np.where(scale > 0, scale, 1)
-    values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
-    return scale[:, None] * vectors * np.sqrt(values.clip(0))
-
-
+@cache
 def _versions() -> dict[str, str]:
     from importlib.metadata import version
 

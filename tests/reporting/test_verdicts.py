@@ -34,6 +34,11 @@ def test_model_based_parameters_do_not_count():
     assert "agree" in adjustment_verdict(table(a=1.0, b=4.0).assign(model_based=[False, True]), 0)
 
 
+def test_no_agreement_is_claimed_where_nothing_is_calibrated():
+    verdict = adjustment_verdict(table(a=np.nan, b=1.0).assign(model_based=[False, True]), 0)
+    assert verdict == "No interval here is calibrated."
+
+
 def test_tempering_says_what_one_scalar_left_wrong():
     verdict = tempering_verdict(table(a=0.5, b=2.0, c=1.0), 0, 0.25)
     assert (

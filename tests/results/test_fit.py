@@ -161,3 +161,12 @@ def test_printing_imports_no_plotting_or_arviz(fit, tmp_path):
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert run.stdout == f"{fit}\n[]\n"
+
+
+def test_changing_a_summary_does_not_change_the_result(result):
+    before, table = str(result), result.summary()
+    table.loc[:, "upper"] = 0.0
+    table.index.name = "changed"
+    assert str(result) == before
+    assert result.summary().equals(result.summary(var_names=result.record.variables.parameters))
+    assert result.summary().index.name == "parameter"

@@ -1,5 +1,6 @@
 import base64
 import dataclasses
+import html
 import io
 from html.parser import HTMLParser
 
@@ -70,6 +71,25 @@ def test_a_check_that_is_refused_is_explained_in_the_report_and_in_a_saved_file(
     with pytest.raises(ProgramError, match="Add y_rep"):
         loaded.check_predictions()
     assert "This check could not be made. Add y_rep." in Page(loaded.report(tmp_path / "report.html")).text
+
+
+def test_a_report_tries_a_refused_check_once(fit, tmp_path, monkeypatch):
+    calls = []
+
+    def refuse(result):
+        calls.append(result)
+        raise ProgramError("Add y_rep.")
+
+    monkeypatch.setattr("sandwich_stan.workflow.predictions.check_predictions", refuse)
+    dataclasses.replace(fit).report(tmp_path / "report.html")
+    assert len(calls) == 1
+
+
+def test_a_notebook_shows_a_checks_verdict_once_and_apart_from_its_remarks(fit):
+    diagnosis = fit.diagnose()
+    page = html.unescape(diagnosis._repr_html_())
+    assert page.count("Verdict") == 1 and f"</strong> {diagnosis.verdict}</p>" in page
+    assert f"<p>{diagnosis.remarks()[0]}</p>" in page
 
 
 def test_a_failed_check_is_in_the_leading_verdict(fit, tmp_path, monkeypatch):

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ import pytest
 import xarray as xr
 
 import sandwich_stan as ss
-from sandwich_stan.errors import StorageError
+from sandwich_stan.errors import OptionError, StorageError
 from sandwich_stan.results import storage
 from sandwich_stan.results.encoding import Encoder, decode, stored_form
 from sandwich_stan.workflow.evaluator import ModelEvaluator
@@ -102,6 +103,63 @@ def test_what_needs_the_program_is_refused_with_the_remedy(saved, data):
     ):
         with pytest.raises(StorageError, match="fit the model again"):
             ask()
+
+
+def test_a_file_without_row_variables_is_small_and_keeps_all_else(fit, original, tmp_path):
+    path = fit.save(tmp_path / "small.nc", row_variables=False)
+    assert path.stat().st_size < original.stat().st_size / 4
+    for loaded in (ss.load(path), ss.load(ss.load(path).save(tmp_path / "again.nc"))):
+        assert str(loaded) == str(fit) and str(loaded.check_predictions()) == str(fit.check_predictions())
+        assert ss.compare({"a": loaded}).equals(ss.compare({"a": fit}))
+        tree, whole = loaded.to_arviz(adjusted=False), fit.to_arviz(adjusted=False)
+        assert set(tree.children) == {"posterior", "observed_data", "sample_stats"}
+        expected = whole.posterior.to_dataset().drop_dims("mu_dim_0")
+        xr.testing.assert_identical(tree.posterior.to_dataset(), expected)
+        with pytest.raises(StorageError, match=r"does not hold mu.*row_variables=False"):
+            loaded.stan_variable("mu")
+
+
+def test_a_result_notices_that_its_file_has_lost_the_row_variables(saved, monkeypatch):
+    monkeypatch.setattr(storage, "_MOST_READ", 10_000)
+    loaded = ss.load(saved)
+    loaded.save(saved, row_variables=False)
+    with pytest.raises(StorageError, match="now holds another result"):
+        loaded.stan_variable("mu")
+
+
+def test_a_save_without_checks_runs_none_and_says_so_later(fit, tmp_path, monkeypatch):
+    monkeypatch.delattr(ModelEvaluator, "answer")
+    loaded = ss.load(dataclasses.replace(fit).save(tmp_path / "quick.nc", checks=False))
+    xr.testing.assert_identical(loaded.to_arviz(adjusted=False), fit.to_arviz(adjusted=False))
+    for ask in (loaded.diagnose, loaded.check_predictions, lambda: ss.compare({"a": loaded})):
+        with pytest.raises(StorageError, match="saved without its checks"):
+            ask()
+
+
+def test_refits_are_chosen_on_saving_and_never_ignored_on_loading(tmp_path):
+    cluster = np.append(np.zeros(300, int), np.arange(1, 31))  # PSIS fails for the large one.
+    y = np.random.default_rng(4).normal(size=330) + 0.3 * (cluster == 0)
+    lopsided = ss.sample("normal_location", {"y": y}, cluster=cluster, chains=2, iter_sampling=300, seed=1)
+    for refits, refitted in ((0, 0), (3, 1)):
+        loaded = ss.load(lopsided.save(tmp_path / "fit.nc", row_variables=False, refits=refits))
+        assert ss.compare({"a": loaded}).loc["a", "refitted"] == refitted
+        assert any("Pareto k" in text for text in loaded.check_predictions().warnings) == (refits == 0)
+        with pytest.raises(StorageError, match="refits is 5"):
+            ss.compare({"a": loaded}, refits=5)
+        with pytest.raises(StorageError, match="refits is 5"):
+            loaded.check_predictions(refits=5)
+        with pytest.raises(StorageError, match="refits is 5"):
+            loaded.save(tmp_path / "fit.nc", refits=5)
+    for options in ({"refits": -1}, {"refits": 1, "checks": False}):
+        with pytest.raises(OptionError, match="refits is"):
+            lopsided.save(tmp_path / "fit.nc", **options)
+
+
+def test_a_loaded_fit_takes_refits_where_none_is_needed(tmp_path):
+    y = np.random.default_rng(4).normal(size=100)
+    even = ss.sample("normal_location", {"y": y}, chains=2, iter_sampling=300, seed=1)
+    loaded = ss.load(even.save(tmp_path / "fit.nc"))
+    assert ss.compare({"a": loaded}, refits=5).equals(ss.compare({"a": even}, refits=5))
 
 
 @pytest.mark.parametrize(

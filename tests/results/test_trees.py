@@ -18,6 +18,9 @@ class Counting:
     def __init__(self, evaluator):
         self.evaluator, self.calls = evaluator, []
 
+    def offers(self, draws, name):
+        return True
+
     def values(self, draws, names, blocks):
         self.calls.append((list(names), len(blocks)))
         return self.evaluator.values(draws, names, blocks)
