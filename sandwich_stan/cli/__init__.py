@@ -1,5 +1,6 @@
 """The `sandwich-stan` command. Commands import what they need when they run, so `--help` is instant."""
 
+import gc
 import signal
 import sys
 import warnings
@@ -9,10 +10,11 @@ import click
 
 from sandwich_stan import __version__
 from sandwich_stan.cli import fitting, saved, setup
-from sandwich_stan.cli.output import say, warn
+from sandwich_stan.cli.messages import say, warn
 from sandwich_stan.errors import SandwichError, SandwichWarning
 
 _INTERRUPTED = 130
+_OBJECTS_A_COLLECTION = 50_000
 
 
 class _Commands(click.Group):
@@ -69,4 +71,10 @@ def commands(traceback: bool) -> None:
 def main() -> None:
     # A scheduler's or `timeout`'s signal should tidy up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    commands(sys.argv[1:], prog_name="sandwich-stan")
+    # Imports make most of this process's objects, and none of those is garbage. So collect less often, and
+    # spare them the last collection, at exit.
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    try:
+        commands(sys.argv[1:], prog_name="sandwich-stan")
+    finally:
+        gc.freeze()

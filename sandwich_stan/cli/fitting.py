@@ -6,19 +6,14 @@ import click
 
 import sandwich_stan as ss
 from sandwich_stan.cli import options
-from sandwich_stan.cli.output import Output
+from sandwich_stan.cli.output import Output, given_only
 
 _INPUTS = "PROGRAM is a .stan file or a bundled program's name. DATA is a Stan JSON or R dump file."
 
 
 @click.command(epilog=_INPUTS)
-@options.program
-@options.dependence
-@options.seed
-@options.correction
-@options.root
+@options.fitting
 @options.sampler
-@options.show_progress
 @options.table
 @options.files
 def sample(program: str, data: str, **given: Any) -> None:
@@ -28,13 +23,8 @@ def sample(program: str, data: str, **given: Any) -> None:
 
 
 @click.command(epilog=_INPUTS)
-@options.program
+@options.fitting
 @click.argument("csv_files", nargs=-1, required=True)
-@options.dependence
-@options.seed
-@options.correction
-@options.root
-@options.show_progress
 @options.table
 @options.files
 def adjust(program: str, data: str, csv_files: tuple[str, ...], **given: Any) -> None:
@@ -47,22 +37,17 @@ def adjust(program: str, data: str, csv_files: tuple[str, ...], **given: Any) ->
 
 
 @click.command(epilog=_INPUTS)
-@options.program
-@options.dependence
-@options.seed
-@options.correction
-@options.root
+@options.fitting
 @options.inits
-@options.show_progress
 @options.table
 def optimize(program: str, data: str, **given: Any) -> None:
     """Find the MLE and its sandwich standard errors, without sampling."""
     output, arguments = Output.split(given)
-    output.deliver(ss.optimize(program, data, **arguments))
+    output.show(ss.optimize(program, data, **arguments))
 
 
 @click.command(epilog=_INPUTS)
-@options.program
+@options.fitting
 @click.option(
     "--eta",
     default="trace",
@@ -75,12 +60,7 @@ def optimize(program: str, data: str, **given: Any) -> None:
     metavar="LABEL[=WEIGHT]",
     help="For --eta direction: a parameter, such as beta[2]. Repeat it with weights for a contrast.",
 )
-@options.dependence
-@options.seed
-@options.correction
-@options.root
 @options.sampler
-@options.show_progress
 @options.table
 @options.files
 def temper(program: str, data: str, eta: str, target: tuple[str, ...], **given: Any) -> None:
@@ -99,12 +79,11 @@ def _target(texts: tuple[str, ...]) -> str | dict[str, float] | None:
 
 
 @click.command(epilog=_INPUTS)
-@options.program
-@options.dependence
+@options.model
 @click.option("--derived", is_flag=True, help="Print the derived Stan program instead.")
 def explain(program: str, data: str, derived: bool, **given: Any) -> None:
     """Show which lines are prior and which likelihood."""
-    explanation = ss.explain(program, data, **Output.split(given)[1])
+    explanation = ss.explain(program, data, **given_only(given))
     click.echo(explanation.derived_program if derived else str(explanation))
 
 

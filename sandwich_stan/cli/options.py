@@ -1,12 +1,12 @@
 """The options that several commands share. Each has the name of the Python argument that it sets."""
 
-import glob
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
+
+from sandwich_stan.cli.paths import REPORT_FILE, RESULT_FILE, OutputFile
+from sandwich_stan.cli.stan_csv import spare_samplers_files
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -53,51 +53,8 @@ def _likelihood(texts: tuple[str, ...]) -> str | list[int]:
     return parts[0]
 
 
-class OutputFile(click.Path):
-    """A file to write. A mistake in its folder is caught now, not after an hour of sampling.
-
-    It replaces only a file of its own `kind`, which starts with `signature`. So a slip in the order of the
-    arguments cannot cost a program, its data or a saved fit.
-    """
-
-    def __init__(self, kind: str = "file", signature: bytes = b"") -> None:
-        super().__init__(dir_okay=False, path_type=Path)
-        self.kind, self.signature = kind, signature
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        path = Path(value).expanduser()
-        folder = path.absolute().parent
-        if not (folder.is_dir() and os.access(folder, os.W_OK)):
-            self.fail(f"The folder {folder} does not exist, or cannot be written to.", param, ctx)
-        super().convert(path, param, ctx)
-        if path.is_file():
-            with path.open("rb") as file:
-                if not self.signature.startswith(file.read(len(self.signature))):
-                    self.fail(
-                        f"That would replace {value}, which is not a {self.kind}. Choose another name.",
-                        param,
-                        ctx,
-                    )
-        return path
-
-
-RESULT_FILE = OutputFile("saved result", b"\x89HDF")
-REPORT_FILE = OutputFile("report", b"<!DOCTYPE html>")
-
-
-def _spare_samplers_files(path: Path) -> Path:
-    """Draws written as Stan CSV may replace earlier ones of ours, but never what a sampler wrote."""
-    from sandwich_stan.engine.stan_csv import ADJUSTED_MARK, read_header
-
-    for existing in path.parent.glob(f"{glob.escape(path.name.removesuffix('.csv'))}_[0-9]*.csv"):
-        if existing.is_file():
-            with existing.open(errors="replace") as file:
-                if ADJUSTED_MARK not in read_header(file)[0]:
-                    raise click.BadParameter(f"That could replace {existing}. Choose another name.")
-    return path
-
-
-program = _together(
+# The program, its data and their units: all that `explain` needs.
+model = _together(
     click.argument("program"),
     click.argument("data"),
     click.option(
@@ -117,9 +74,6 @@ program = _together(
     click.option(
         "--user-header", metavar="FILE", help="C++ for functions that the program leaves undefined."
     ),
-)
-
-dependence = _together(
     click.option(
         "--cluster",
         multiple=True,
@@ -141,26 +95,24 @@ dependence = _together(
     ),
 )
 
-seed = click.option("--seed", type=int, help="The same seed gives the same result.")
-
-correction = click.option(
-    "--correction",
-    type=click.Choice(["auto", "none", "units", "leverage", "jackknife"]),
-    help="The small-sample correction; none is the textbook recipe.  [default: auto]",
-)
-
-root = click.option(
-    "--root",
-    type=click.Choice(["principal", "symmetric"]),
-    help="The transform's matrix root.  [default: principal]",
+fitting = _together(
+    model,
+    click.option("--seed", type=int, help="The same seed gives the same result."),
+    click.option(
+        "--correction",
+        type=click.Choice(["auto", "none", "units", "leverage", "jackknife"]),
+        help="The small-sample correction; none is the textbook recipe.  [default: auto]",
+    ),
+    click.option(
+        "--root",
+        type=click.Choice(["principal", "symmetric"]),
+        help="The transform's matrix root.  [default: principal]",
+    ),
+    click.option("--show-progress/--no-show-progress", default=None, help="[default: only for long work]"),
 )
 
 inits = click.option(
     "--inits", metavar="FILE|RADIUS", callback=_converted(number_or_text), help="Initial values."
-)
-
-show_progress = click.option(
-    "--show-progress/--no-show-progress", default=None, help="[default: only for long work]"
 )
 
 sampler = _together(
@@ -207,12 +159,25 @@ table = _together(
 stan_csv = click.option(
     "--stan-csv",
     type=OutputFile(),
-    callback=_converted(_spare_samplers_files),
+    callback=_converted(spare_samplers_files),
     help="Write the draws as Stan CSV: a.csv gives a_1.csv, a_2.csv, ...",
 )
 
 files = _together(
     click.option("--save", "-o", type=RESULT_FILE, help="Save the result, for summary, compare and report."),
+    click.option(
+        "--row-variables/--no-row-variables",
+        default=True,
+        help="Save what has a value for every row, which is nearly all of the file's size.  [default: yes]",
+    ),
+    click.option(
+        "--checks/--no-checks",
+        default=True,
+        help="Save the checks that compare and report need, which take most of the time.  [default: yes]",
+    ),
+    click.option(
+        "--refits", type=click.IntRange(0), help="The most refits for the saved checks, where PSIS fails."
+    ),
     click.option("--report", type=REPORT_FILE, help="Write an HTML report."),
     stan_csv,
 )

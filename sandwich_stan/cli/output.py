@@ -1,26 +1,23 @@
-"""Tables to standard output, everything else to standard error, and files where they were asked for."""
+"""What a command does with its result: a table to standard output, and the files that were asked for."""
 
-import contextlib
 import dataclasses
-import functools
-import itertools
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from sandwich_stan.cli.messages import say, warn
+from sandwich_stan.cli.stan_csv import write_draws
 from sandwich_stan.errors import SandwichError
 
+if TYPE_CHECKING:
+    from sandwich_stan.results.base import Result
+    from sandwich_stan.results.draws import DrawsResult
 
-def say(message: str) -> None:
-    click.echo(message, err=True)
 
-
-@functools.cache  # a doubt arrives twice: as it is raised, and stored on the result
-def warn(message: str) -> None:
-    from sandwich_stan.reporting.tables import printable
-
-    say(f"Warning: {printable(message)}")
+def given_only(options: dict[str, Any]) -> dict[str, Any]:
+    """Drop the options that were not used, so that Python's defaults apply."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,76 +28,59 @@ class Output:
     prob: float | None = None
     var_names: list[str] | None = None
     save: Path | None = None
+    row_variables: bool = True
+    checks: bool = True
+    refits: int | None = None
     report: Path | None = None
     stan_csv: Path | None = None
 
     def __post_init__(self) -> None:
         if self.save and self.report and self.save.resolve() == self.report.resolve():
             raise click.UsageError(f"--save and --report both name {self.save}. Give each its own file.")
+        if not self.save and (self.refits is not None or not (self.row_variables and self.checks)):
+            raise click.UsageError("--no-row-variables, --no-checks and --refits need --save.")
+        if self.refits is not None and not self.checks:
+            raise click.UsageError("--refits is for the checks, which --no-checks leaves out. Give only one.")
 
     @classmethod
     def split(cls, options: dict[str, Any]) -> tuple["Output", dict[str, Any]]:
         """These options, and those of the others that were given, which go to the Python call."""
-        given = {name: value for name, value in options.items() if value is not None}
+        given = given_only(options)
         own = {field.name: given.pop(field.name) for field in dataclasses.fields(cls) if field.name in given}
         return cls(**own), given
 
-    def deliver(self, result: Any) -> None:
+    def deliver(self, result: "DrawsResult") -> None:
         """Files first, so that a closed pipe does not cost the fit. The table follows even if they fail."""
         try:
             self._write_files(result)
         except SandwichError:
-            self._show(result)
+            self.show(result)
             raise
-        self._show(result)
+        self.show(result)
 
-    def _write_files(self, result: Any) -> None:
-        if self.save or self.report:
-            say("Diagnosing the fit and checking its predictions, for the file.")
-        if self.save:
-            say(f"Saved {result.save(self.save)}")
-        if self.report:
-            say(f"Wrote {result.report(self.report)}")
-        if self.stan_csv:
-            self._write_draws(result, self.stan_csv)
-
-    def _show(self, result: Any) -> None:
+    def show(self, result: "Result") -> None:
         for doubt in result.warnings:
             warn(doubt)
         click.echo(self._table(result), nl=False)
 
-    def _table(self, result: Any) -> str:
+    def _write_files(self, result: "DrawsResult") -> None:
+        if (self.save and self.checks) or self.report:
+            say("Diagnosing the fit and checking its predictions, for the file.")
+        if self.save:
+            result.save(self.save, row_variables=self.row_variables, checks=self.checks, refits=self.refits)
+            say(f"Saved {self.save}")
+        if self.report:
+            say(f"Wrote {result.report(self.report)}")
+        if self.stan_csv:
+            write_draws(result, self.stan_csv, self.var_names)
+
+    def _table(self, result: "Result") -> str:
         from sandwich_stan.reporting.tables import format_table
+        from sandwich_stan.results.tempered import TemperedFit
 
         if (self.form, self.prob, self.var_names) == ("text", None, None):
             return dataclasses.replace(result.overview(), warnings=()).as_text() + "\n"
-        if hasattr(result, "eta"):  # no column holds it
+        if isinstance(result, TemperedFit):  # no column holds it
             say(f"eta = {result.eta!r}")
-        level = {} if self.prob is None else {"prob": self.prob}
-        return format_table(result.summary(var_names=self.var_names, **level), self.form)
-
-    def _write_draws(self, result: Any, path: Path) -> None:
-        """Outputs with a value for every row are most of a file's size, so they come only by name."""
-        from sandwich_stan.engine.draws import Draws, write_csv
-        from sandwich_stan.reporting.files import replacing
-
-        variables, rows = result.record.variables, result.record.rows
-        derived = [*variables.transformed, *variables.generated]
-        small = [name for name in derived if variables.size(name) < rows]
-        names = dict.fromkeys([*variables.parameters, *small, *variables.select(self.var_names)])
-        values = result.variables(result.draws, list(names))
-        draws = Draws(values, getattr(result, "sample_stats", {}), result.record.seed)
-        numbered = (path.with_name(f"{path.name.removesuffix('.csv')}_{k}.csv") for k in itertools.count(1))
-        targets = list(itertools.islice(numbered, result.draws.shape[0]))
-        with contextlib.ExitStack() as stack:  # no file takes its place until every one is written
-            for chain, target in enumerate(targets):
-                write_csv(
-                    draws, chain, stack.enter_context(replacing(target)), Path(result.record.program).stem
-                )
-        say(f"Wrote {', '.join(map(str, targets))}")
-        # An earlier run's further chains would be read as part of this one.
-        for earlier in itertools.takewhile(Path.is_file, numbered):
-            earlier.unlink()
-            say(f"Removed {earlier}, a chain of the draws that these replace.")
-        if left_out := [name for name in derived if name not in names]:
-            say(f"Left out {', '.join(left_out)}, with a value for every row. --var-names adds them.")
+        table = result.summary(**given_only({"prob": self.prob, "var_names": self.var_names}))
+        return format_table(table, self.form)

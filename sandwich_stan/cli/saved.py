@@ -8,7 +8,9 @@ import click
 
 import sandwich_stan as ss
 from sandwich_stan.cli import options
-from sandwich_stan.cli.output import Output, say, warn
+from sandwich_stan.cli.messages import say, warn
+from sandwich_stan.cli.output import Output
+from sandwich_stan.cli.paths import REPORT_FILE
 
 
 @click.command()
@@ -22,14 +24,14 @@ def summary(result: str, **given: Any) -> None:
 
 @click.command()
 @click.argument("result")
-@click.argument("html", required=False, type=options.REPORT_FILE)
+@click.argument("html", required=False, type=REPORT_FILE)
 def report(result: str, html: Path | None) -> None:
     """Write a saved result's HTML report.
 
     Without HTML, the report of fit.nc goes to fit.html.
     """
     loaded = ss.load(result)
-    target = html or options.REPORT_FILE(Path(result).with_suffix(".html"))
+    target = html or REPORT_FILE(Path(result).with_suffix(".html"))
     say(f"Wrote {loaded.report(target)}")
 
 

@@ -7,7 +7,9 @@ import click
 
 import sandwich_stan as ss
 from sandwich_stan.cli import options
-from sandwich_stan.cli.output import Output, say
+from sandwich_stan.cli.messages import say
+from sandwich_stan.cli.output import Output
+from sandwich_stan.cli.paths import DATA_FILE
 
 
 @click.command()
@@ -37,9 +39,7 @@ def doctor() -> None:
 
 
 @click.command()
-@click.option(
-    "--write-data", type=options.OutputFile(), help="Also write the data as Stan JSON, to try other commands."
-)
+@click.option("--write-data", type=DATA_FILE, help="Also write the data as Stan JSON, to try other commands.")
 @options.files
 def demo(write_data: Path | None, **given: Any) -> None:
     """Fit a Poisson regression to real, overdispersed counts."""

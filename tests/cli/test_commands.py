@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import io
 import json
 import shutil
@@ -118,6 +119,27 @@ def test_compare_ranks_files_and_keeps_their_names_as_text(saved):
     assert "same name" in run("compare", saved[0], saved[0], status=2).stderr
 
 
+def test_a_file_can_be_saved_without_row_variables_or_checks(counts, saved, tmp_path):
+    small, fitting = tmp_path / "small.nc", ["sample", "poisson_regression", counts, *SHORT]
+    run(*fitting, "--save", small, "--no-row-variables", "--refits", 0)
+    assert small.stat().st_size < saved[0].stat().st_size / 5
+    assert table("compare", small, saved[0])["elpd_diff"].tolist() == [0, 0]
+    run("summary", small, "--stan-csv", tmp_path / "a.csv")
+    assert pd.read_csv(tmp_path / "a_1.csv", comment="#").columns[-1] == "beta.2"
+    run(*fitting, "--save", small, "--no-checks")
+    assert "--no-checks" in run("compare", small, saved[0], status=1).stderr
+
+
+def test_stan_csv_passes_over_a_small_variable_that_no_file_holds(saved, tmp_path):
+    loaded = ss.load(saved[0])
+    variables = loaded.record.variables
+    by_group = dataclasses.replace(variables, shapes=variables.shapes | {"log_lik": (40,)})
+    record = dataclasses.replace(loaded.record, variables=by_group)
+    path = dataclasses.replace(loaded, record=record).save(tmp_path / "grouped.nc")
+    run("summary", path, "--stan-csv", tmp_path / "a.csv")
+    assert pd.read_csv(tmp_path / "a_1.csv", comment="#").columns[-1] == "beta.2"
+
+
 def test_report_goes_beside_the_result(saved):
     assert run("report", saved[0]).stdout == ""
     assert "beta[2]" in saved[0].with_suffix(".html").read_text(encoding="utf-8")
@@ -127,7 +149,12 @@ def test_report_goes_beside_the_result(saved):
 def test_an_output_never_replaces_a_file_of_another_kind(counts, saved):
     before = [path.read_bytes() for path in (counts, *saved)]
     fitting = ["sample", "poisson_regression", counts]
-    for arguments in (["report", *saved], [*fitting, "--report", saved[0]], [*fitting, "--save", counts]):
+    for arguments in (
+        ["report", *saved],
+        [*fitting, "--report", saved[0]],
+        [*fitting, "--save", counts],
+        ["demo", "--write-data", saved[0]],
+    ):
         assert "would replace" in run(*arguments, status=2).stderr
     both = counts.with_name("both")
     assert "its own file" in run(*fitting, "--save", both, "--report", both, status=2).stderr
@@ -214,6 +241,8 @@ def test_a_program_as_windows_saves_it_gives_the_same_table(tmp_path):
         ("sample poisson_regression DATA --lags many", 1, "many"),
         ("sample poisson_regression DATA --chains 0", 1, "chains"),
         ("sample poisson_regression DATA --save absent/fit.nc", 2, "does not exist"),
+        ("sample poisson_regression DATA --no-checks", 2, "need --save"),
+        ("sample poisson_regression DATA --save fit.nc --no-checks --refits 2", 2, "only one"),
         ("optimize poisson_regression DATA --var-names gamma", 1, "gamma"),
         ("optimize poisson_regression DATA --likelihood a,b", 2, "line numbers"),
         ("adjust poisson_regression DATA DATA", 1, "not a Stan CSV"),
