@@ -6,9 +6,8 @@ python examples/demo_plot.py docs/demo.png
 import sys
 
 import sandwich_stan as ss
-from sandwich_stan.workflow.bundled import doctor_visits
 
-data = doctor_visits()
+data = ss.doctor_visits()
 fit = ss.sample("poisson_regression", data, seed=1)
 
 names = {f"beta[{number}]": column for number, column in enumerate(data["X"].columns, start=1)}

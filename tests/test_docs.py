@@ -1,4 +1,4 @@
-"""Every page's Python blocks, and the `sandwich-stan` lines of its shell blocks, run in order."""
+"""Every page's Python blocks, and its shell blocks, run in order, and its links lead somewhere."""
 
 import os
 import re
@@ -12,10 +12,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, languages):
+def blocks(page, language):
     """Each block's first line number and its text."""
     text = page.read_text(encoding="utf-8")
-    for block in re.finditer(rf"^```(?:{languages})\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+    for block in re.finditer(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         yield text.count("\n", 0, block.start(1)), block[1]
 
 
@@ -28,8 +28,17 @@ def python_of(page):
 
 
 def commands_of(page):
-    lines = [line for _, code in blocks(page, "sh|bash") for line in code.replace("\\\n", " ").splitlines()]
-    return "\n".join(line for line in lines if line.startswith("sandwich-stan "))
+    return "".join(code for _, code in blocks(page, "sh"))
+
+
+def without_blocks(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    """The names that GitHub gives to the page's headings."""
+    headings = re.findall(r"^#+ (.*)", without_blocks(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def run(command, folder):
@@ -48,11 +57,28 @@ def test_python_blocks_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)], ids=lambda page: page.name)
 def test_commands_run(page, tmp_path):
-    run(["bash", "-e", "-c", commands_of(page)], tmp_path)
+    run(["bash", "-eo", "pipefail", "-c", commands_of(page)], tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_no_block_escapes_running_by_its_mark(page):
+    """An indented block, or one marked `py` or `bash`, would be passed over. The tests have no R."""
+    fences = re.findall(r"^.*```.*$", page.read_text(encoding="utf-8"), re.MULTILINE)
+    assert set(fences[::2]) <= {"```python", "```sh", "```text", "```stan", "```r"}
+    assert set(fences[1::2]) <= {"```"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_scripts_that_are_only_shown_exist(page):
+    scripts = re.findall(r"python (\S+\.py)", page.read_text(encoding="utf-8"))
+    assert [script for script in scripts if not (ROOT / script).is_file()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    def leads(file, anchor):
+        target = page.parent / file if file else page
+        return target.exists() and (not anchor or anchor in anchors_of(target))
+
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`]*`", "", without_blocks(page)))
+    assert [link for link in links if not leads(*link)] == []
