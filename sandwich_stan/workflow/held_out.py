@@ -1,6 +1,6 @@
 """Predicting each unit from draws that have not seen it: by PSIS, by refits, or as new data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -44,10 +44,11 @@ class Observations:
     """m observed values, in the order of their units, whose PIT values are wanted."""
 
     units: np.ndarray  # (m,), sorted.
-    signs: Callable[[np.ndarray], np.ndarray]  # Draws (k, d) -> signs (k, m) of replicate less observed.
+    # Draws (k, d) -> the signs of replicate less observed, as (m, some) for a few draws after another.
+    signs: Callable[[np.ndarray], Iterable[np.ndarray]]
 
 
-NO_OBSERVATIONS = Observations(np.empty(0, dtype=int), lambda points: np.empty((len(points), 0)))
+NO_OBSERVATIONS = Observations(np.empty(0, dtype=int), lambda points: ())
 
 
 @dataclass
@@ -81,13 +82,14 @@ def predict(model: Model, points: np.ndarray, scoring: Scoring, observations: Ob
     sums, squares = np.full((2, design.units), -np.inf)
     mean_terms, bounds = np.zeros(design.rows), np.zeros((2, len(observations.units)))
     counts = np.where(scoring.counts > 0, scoring.counts, 1)
-    for block in blocks(count, max(design.rows, len(observations.units))):
+    for block in blocks(count, design.rows):
         terms = model.terms(points[block])
         mean_terms += terms.sum(axis=0) / count
         totals, size = scoring.totals(terms), np.log(len(terms))
         sums = np.logaddexp(sums, scoring.scores(totals, slice(None)) / counts + size)
         squares = np.logaddexp(squares, scoring.scores(2 * totals, slice(None)) / counts + size)
-        bounds += pit_bounds(observations.signs(points[block]).T, np.array(1 / count))
+    for signs in observations.signs(points):
+        bounds += pit_bounds(signs, np.array(1 / count))
     with np.errstate(invalid="ignore"):
         effective = np.where(scoring.counts > 0, np.exp(2 * sums - squares), count)
     return Predictions(scoring.counts * (sums - np.log(count)), mean_terms, bounds.clip(0, 1), effective)
@@ -113,13 +115,14 @@ def importance_sample(
     mean_terms, bounds = np.zeros(design.rows), np.empty((2, values))
     lowest, highest = np.full(design.units, np.inf), np.full(design.units, -np.inf)
     with spill(design.units, np.float64) as totals, spill(values, np.int8) as signs:
-        for block in blocks(count, max(design.rows, values)):
+        for block in blocks(count, design.rows):
             terms = model.terms(flat[block])
             mean_terms += terms.sum(axis=0) / count
             held = scoring.totals(terms)
             lowest, highest = np.minimum(lowest, held.min(axis=1)), np.maximum(highest, held.max(axis=1))
             totals.append(held)
-            signs.append(observations.signs(flat[block]).T)
+        for some in observations.signs(flat):
+            signs.append(some)
         smooth = worth_smoothing((highest - lowest) * power / scoring.copies)
         for units in blocks(design.units, count):
             held = totals.read(units)

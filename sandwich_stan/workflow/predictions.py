@@ -1,6 +1,7 @@
 """`fit.check_predictions()`: the adjustment does not repair predictions, so this measures them."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,12 @@ from sandwich_stan.workflow.new_data import carry_design, carry_draws, carry_job
 from sandwich_stan.workflow.options import random_stream
 from sandwich_stan.workflow.peak import ordinary_points
 from sandwich_stan.workflow.replicates import Replicator, find_replicator
-from sandwich_stan.workflow.spill import blocks
 
 # Replicated data sets behind the statistics' p-values, and how many of them are kept for plots.
 CHECKED_DRAWS = 1000
 KEPT_DRAWS = 50
+# Each run of this many draws has its own seed, so replicates do not depend on the size of any block.
+_RUN_DRAWS = 10
 
 
 def check_predictions(
@@ -57,10 +59,7 @@ def check_predictions(
         replicator = _of_counted_rows(find_replicator(model, first, replicates), design)
 
         order = np.argsort(design.unit_of_row[replicator.rows], kind="stable")
-        observations = Observations(
-            design.unit_of_row[replicator.rows[order]],
-            lambda at: np.sign(_draw(replicator, at, rng) - replicator.observed).astype(np.int8)[:, order],
-        )
+        observations = _observations(replicator, order, design, rng)
         if new_data is None:
             left_out = leave_out(model, result, refits, observations)
             predictions = left_out.predictions
@@ -93,13 +92,9 @@ def check_predictions(
     )
 
 
-def _row_weights(design: Design) -> np.ndarray:
-    return design.weighted(np.ones(design.rows) if design.frequency is None else design.frequency)
-
-
 def _of_counted_rows(replicator: Replicator, design: Design) -> Replicator:
     """Drop the values of rows that have no weight."""
-    kept = _row_weights(design)[replicator.rows] > 0
+    kept = design.row_weights[replicator.rows] > 0
     if kept.all():
         return replicator
     return Replicator(
@@ -110,28 +105,41 @@ def _of_counted_rows(replicator: Replicator, design: Design) -> Replicator:
     )
 
 
-def _draw(replicator: Replicator, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    values = replicator.draw(points, int(rng.integers(2**31 - 1)))
-    if np.isnan(values).any():
-        raise ProgramError(
-            f"The replicates from {replicator.source} are NaN at some draws: Stan rejects the draw, as when "
-            "a count's mean is too large, or the program leaves a value unset. Mend the generated "
-            "quantities, or tighten the priors."
-        )
-    return values
+def _replicates(replicator: Replicator, points: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """A replicated data set for each of the draws (k, d), a few at a time."""
+    for start in range(0, len(points), _RUN_DRAWS):
+        values = replicator.draw(points[start : start + _RUN_DRAWS], int(rng.integers(2**31 - 1)))
+        if np.isnan(values).any():
+            raise ProgramError(
+                f"The replicates from {replicator.source} are NaN at some draws: Stan rejects the draw, as "
+                "when a count's mean is too large, or the program leaves a value unset. Mend the generated "
+                "quantities, or tighten the priors."
+            )
+        yield values
+
+
+def _observations(
+    replicator: Replicator, order: np.ndarray, design: Design, rng: np.random.Generator
+) -> Observations:
+    """The observed values in this `order`, which sorts them by unit."""
+
+    def signs(points: np.ndarray) -> Iterator[np.ndarray]:
+        for values in _replicates(replicator, points, rng):
+            yield np.sign(values - replicator.observed).astype(np.int8).T[order]
+
+    return Observations(design.unit_of_row[replicator.rows[order]], signs)
 
 
 def _replicated_statistics(
     replicator: Replicator, points: np.ndarray, design: Design, rng: np.random.Generator
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The posterior predictive checks, and a few of the replicated data sets."""
-    weights = _row_weights(design)[replicator.rows]
+    weights = design.row_weights[replicator.rows]
     points = points[rng.permutation(len(points))[:CHECKED_DRAWS]]
-    pieces, kept = [], []
-    for block in blocks(len(points), len(weights)):
-        values = _draw(replicator, points[block], rng)
+    pieces, kept = [], list[np.ndarray]()
+    for values in _replicates(replicator, points, rng):
         pieces.append(data_statistics(values, weights))
-        kept.append(values[: max(KEPT_DRAWS - block.start, 0)].copy())
+        kept.extend(values[: KEPT_DRAWS - len(kept)].copy())
     replicated, observed = np.vstack(pieces), data_statistics(replicator.observed[None], weights)[0]
     lower, upper = np.quantile(replicated, [0.025, 0.975], axis=0)
     table = pd.DataFrame(
@@ -152,7 +160,7 @@ def _replicated_statistics(
 
 
 def _coverage(bounds: np.ndarray, rows: np.ndarray, design: Design) -> pd.DataFrame:
-    weights = _row_weights(design)[rows]
+    weights = design.row_weights[rows]
     copies = np.ones(design.rows) if design.frequency is None else design.frequency
     found = []
     for level in LEVELS:

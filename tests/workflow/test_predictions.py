@@ -5,7 +5,6 @@ from scipy import stats
 
 import sandwich_stan as ss
 from sandwich_stan.errors import DataError, OptionError, ProgramError, SandwichWarning
-from sandwich_stan.workflow import spill
 
 RUN = {"seed": 1, "chains": 2}
 
@@ -40,9 +39,7 @@ def test_overdispersed_counts_fail_adjusted_or_not():
     assert check.log_score == pytest.approx(fit.assess().elpd.sum())
 
 
-@pytest.mark.parametrize("block", [spill.BLOCK_NUMBERS, 15_000])
-def test_pit_values_leave_out_whole_weighted_clusters(block, monkeypatch):
-    monkeypatch.setattr(spill, "BLOCK_NUMBERS", block)
+def test_pit_values_leave_out_whole_weighted_clusters():
     rng = np.random.default_rng(3)
     cluster, w = rng.permutation(np.arange(60) % 20), rng.uniform(0.5, 1.5, 60)
     y = 0.7 * rng.normal(size=20)[cluster] + 0.7 * rng.normal(size=60)
