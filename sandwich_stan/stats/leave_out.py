@@ -4,7 +4,9 @@ A unit's *total* is the weighted sum of its rows' terms. Its score is the log of
 its rows together, given the other units.
 """
 
+import re
 from dataclasses import dataclass
+from importlib.metadata import version
 
 import numpy as np
 
@@ -39,8 +41,9 @@ def log_mean_exp(values: Array) -> Array:
     """log(mean(exp(values))) along the last axis."""
     top = values.max(axis=-1, keepdims=True)
     top[~np.isfinite(top)] = 0
+    shifted = values - top
     with np.errstate(divide="ignore"):
-        return np.log(np.exp(values - top).mean(axis=-1)) + top[..., 0]
+        return np.log(np.exp(shifted, out=shifted).mean(axis=-1)) + top[..., 0]
 
 
 def worth_smoothing(ranges: Array) -> Mask:
@@ -58,15 +61,17 @@ def smoothed_log_weights(
     from arviz_stats.base import array_stats
 
     draws = removed.shape[1]
-    log_weights, pareto_k = np.empty_like(removed), np.zeros(len(removed))
+    log_weights, pareto_k = -removed, np.zeros(len(removed))
+    with np.errstate(invalid="ignore"):
+        log_weights -= log_mean_exp(log_weights)[:, None] + np.log(draws)
     # ArviZ raises an error for a tail of equal values. It is at least this long, and of the least terms.
     tail = min(draws // 5, int(3 * np.sqrt(draws / efficiency)))
-    tied = (removed <= removed.min(axis=1, keepdims=True) + 1e-12).sum(axis=1)
-    raw = (tied >= tail // 4) | np.logical_not(smooth)
-    if not raw.all():
+    chosen = np.flatnonzero(np.broadcast_to(smooth, len(removed)))
+    some = removed[chosen]
+    chosen = chosen[(some <= some.min(axis=1, keepdims=True) + 1e-12).sum(axis=1) < tail // 4]
+    if len(chosen):
         with np.errstate(all="ignore"):
-            log_weights[~raw], pareto_k[~raw] = array_stats.psislw(removed[~raw], r_eff=efficiency)
-    log_weights[raw] = -removed[raw] - log_mean_exp(-removed[raw])[:, None] - np.log(draws)
+            log_weights[chosen], pareto_k[chosen] = array_stats.psislw(removed[chosen], r_eff=efficiency)
     return log_weights, np.where(np.isnan(pareto_k), np.inf, pareto_k)
 
 
@@ -126,9 +131,8 @@ class Scoring:
 def arviz_error_factor(units: int) -> float:
     """ArviZ's standard error of a sum of this many scores, over the one whose variance has divisor n.
 
-    Its releases differ in that divisor, and users set our table beside theirs.
+    Its divisor became n - 1 in arviz-stats 1.3.2, and users set our table beside theirs. The release is read,
+    since importing ArviZ takes longer than comparing saved fits does.
     """
-    from arviz_stats.base import array_stats
-
-    scores = np.arange(np.clip(units, 2, 1_000_000), dtype=float)
-    return float(array_stats.loo_summary(scores, scores)[1] / np.sqrt(len(scores) * scores.var()))
+    release = tuple(map(int, re.findall(r"\d+", version("arviz-stats"))[:3]))
+    return (units / (units - 1)) ** 0.5 if release >= (1, 3, 2) and units > 1 else 1.0

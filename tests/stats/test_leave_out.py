@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 from scipy import stats
 
 from sandwich_stan.stats.derivatives import slopes
 from sandwich_stan.stats.design import build_design
 from sandwich_stan.stats.learning_rate import direction_rate, search_rates, trace_rate
-from sandwich_stan.stats.leave_out import Scoring, smoothed_log_weights
+from sandwich_stan.stats.leave_out import Scoring, arviz_error_factor, smoothed_log_weights
 from sandwich_stan.stats.normalisation import total_mass
 from sandwich_stan.stats.predictive import LEVELS, covered, data_statistics, misses_level, two_sided_p_values
 from sandwich_stan.stats.vuong import vuong_test
@@ -46,6 +47,12 @@ def test_the_variance_is_that_of_unequal_clusters_totals():
     cluster, values = rng.permutation(np.repeat(np.arange(6), np.arange(1, 7))), rng.normal(-2, 1, 21)
     variance = Scoring.of(build_design(21, cluster=cluster)).variance(values)
     assert variance == pytest.approx(6 * np.bincount(cluster, values).var())
+
+
+def test_the_standard_error_is_that_of_the_installed_arviz():
+    scores = np.arange(5.0)
+    ours = arviz_error_factor(5) * np.sqrt(Scoring.of(build_design(5)).variance(scores))
+    assert ours == pytest.approx(array_stats.loo_summary(scores, scores)[1])
 
 
 def test_a_constant_term_has_equal_weights():
