@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from sandwich_stan.stats import doubts, kinks, thresholds
-from sandwich_stan.stats.sandwich import Sandwich, Whitened, count_units, summarize
+from sandwich_stan.stats.sandwich import Sandwich, Whitened, summarize
 from sandwich_stan.stats.sites import find_mle
 from sandwich_stan.stats.transform import floored, matrix_root
 
@@ -30,7 +30,7 @@ def review(whitened: Whitened, found: list[str], notes: list[str] | None = None)
             "their intervals stay model-based. Outside linear and Poisson models, few rows for each effect "
             "also bias the other estimates, which no sandwich repairs."
         )
-    if 1 < basis.shape[1] > count_units(design) / thresholds.UNITS_FOR_JOINT_COVERAGE:
+    if 1 < basis.shape[1] > design.free_units / thresholds.UNITS_FOR_JOINT_COVERAGE:
         notes.append(
             f"With fewer than {thresholds.UNITS_FOR_JOINT_COVERAGE} units a parameter, trust each interval "
             "by itself, and not joint regions."
