@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sandwich_stan.engine.data import stan_values
 from sandwich_stan.errors import DataError
 
 # A prior's standard deviation is this many times the largest value that the data's spread makes plausible.
@@ -87,6 +88,9 @@ def _numbers(name: str, data: Mapping[str, Any], key: str, rank: int) -> np.ndar
             f"{key} must be {form}, but it is not all numbers ({error}). "
             "Drop missing values, and turn categories into numbers, as pandas.get_dummies does."
         ) from None
+    if not _is_plain(data[key]):
+        # NumPy has just dropped any mask, and read dates and quoted numbers. This refuses them.
+        stan_values({key: data[key]}, {key: "real"})
     if rank == 2 and values.ndim == 1:
         values = values[:, None]
     if rank == 1 and values.ndim == 2 and values.shape[1] == 1:
@@ -100,6 +104,13 @@ def _numbers(name: str, data: Mapping[str, Any], key: str, rank: int) -> np.ndar
             "number. Drop or fill in the rows with missing values."
         )
     return values
+
+
+def _is_plain(given: Any) -> bool:
+    """Whether this is an unmasked array or a table that holds real numbers alone."""
+    if isinstance(given, pd.DataFrame):
+        return all(dtype.kind in "biuf" for dtype in given.dtypes)
+    return type(given) is np.ndarray and given.dtype.kind in "biuf"
 
 
 def _check_same_index(key: str, X: Any, y: Any) -> None:

@@ -114,6 +114,10 @@ def test_the_users_values_win():
             {"X": pd.DataFrame({"x": [1, 2, 3]}), "y": pd.Series([1, 2, 3], index=[2, 1, 0])},
             "different pandas",
         ),
+        ({"y": np.ma.masked_equal([1.0, -999.0, 3.0], -999)}, r"y\[2\] is nan: a missing value"),
+        ({"X": np.ma.masked_equal([[1], [1], [-999]], -999)}, r"X\[3,1\] is nan: a missing value"),
+        ({"y": np.arange(3).astype("datetime64[D]")}, "y holds dates"),
+        ({"X": pd.DataFrame({"region": ["1", "2", "3"]})}, r"X\[1,1\] is '1'"),
     ],
 )
 def test_bad_data_are_refused(change, message):
