@@ -1,6 +1,7 @@
 """Carrying a fit's draws and design over to data that it has not seen."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -59,14 +60,14 @@ def carry_design(model: Model, options: Options | None) -> tuple[Design, list[st
     """The fit's units and weights on the new rows, where they were given as keys, and any doubt."""
     given: dict[str, Any] = {name: getattr(options, name, None) for name in _DESIGN_OPTIONS}
     used = [name for name, value in given.items() if value is not None]
-    if all(_is_portable(given[name]) for name in used):
+    if all(_is_portable(given[name], model.job.data) for name in used):
         try:
             return build_design(model.rows, model.job.data, **given), []
         except OptionError as error:
             reason = str(error)
     else:
         reason = "Give them as keys of the data, not as arrays, and put the same keys in new_data."
-    frequency = given["frequency"] if _is_portable(given["frequency"]) else None
+    frequency = given["frequency"] if _is_portable(given["frequency"], model.job.data) else None
     doubt = (
         f"The new rows are taken as independent and unweighted: the fit's {', '.join(used)} could not be "
         f"applied to them. {reason}"
@@ -74,11 +75,11 @@ def carry_design(model: Model, options: Options | None) -> tuple[Design, list[st
     return build_design(model.rows, model.job.data, frequency=frequency), [doubt]
 
 
-def _is_portable(option: Any) -> bool:
-    """Whether an option is a key, a short list of keys or a number, rather than one value a row."""
+def _is_portable(option: Any, keys: Container[str]) -> bool:
+    """Whether an option is a key, a list of the new data's `keys` or a number, and not one value a row."""
     if isinstance(option, list | tuple):
-        return all(isinstance(item, str) for item in option)
-    return isinstance(option, str | int)
+        return all(isinstance(item, str) and item in keys for item in option)
+    return isinstance(option, str | Integral)
 
 
 def _check_rows_stand_alone(model: Model, point: np.ndarray) -> None:
