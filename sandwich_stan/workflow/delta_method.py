@@ -35,9 +35,12 @@ def delta_method(
         found = model.generate(points, names, 0)
         return as_columns([found[name] for name in names], leading=1).astype(float)
 
+    def either_side(steps: np.ndarray) -> np.ndarray:
+        """The values (2, k, p) at the point plus and minus each of the steps (k, d)."""
+        return evaluate(point + np.concatenate([steps, -steps])).reshape(2, len(steps), -1)
+
     def slopes(root: np.ndarray) -> np.ndarray:
-        steps = _DELTA_STEP * root.T
-        above, below = evaluate(point + steps), evaluate(point - steps)
+        above, below = either_side(_DELTA_STEP * root.T)
         constant = (np.abs(above - below) <= ROUNDING * np.abs(above)).all(axis=0)
         return np.where(constant, 0, above - below).T / (2 * _DELTA_STEP)
 
@@ -60,7 +63,7 @@ def delta_method(
     steps = quantile * np.nan_to_num(spreads / np.where(se_sandwich > 0, se_sandwich, 1)[:, None]) @ root.T
     ends = np.empty((2, len(labels)))
     for block in draw_blocks(len(labels)):
-        ends[:, block] = [np.diagonal(evaluate(point + sign * steps[block])[:, block]) for sign in (-1, 1)]
+        ends[:, block] = np.diagonal(either_side(steps[block])[..., block], axis1=1, axis2=2)
     columns = {
         "mle": repeats[0],
         "se_model": se_model,
@@ -69,7 +72,8 @@ def delta_method(
         "lower": np.minimum(ends.min(axis=0), repeats[0]),
         "upper": np.maximum(ends.max(axis=0), repeats[0]),
     }
-    return pd.DataFrame(columns, index=pd.Index(labels, name="parameter")), spreads
+    index = pd.Index(labels, name="parameter")
+    return pd.DataFrame(np.column_stack(list(columns.values())), index, list(columns)), spreads
 
 
 def _square_root(covariance: np.ndarray) -> np.ndarray:
