@@ -119,6 +119,6 @@ def _same_units(ours: Design, theirs: Design) -> bool:
             for layer in design.layers
         }
 
-    # Of two clusterings that are equally coarse, the first is the one left out.
+    # Of two clusterings that are equally coarse, the one that is left out depends on their keys.
     first, other = (pd.factorize(design.unit_of_row)[0] for design in (ours, theirs))
     return groupings(ours) == groupings(theirs) and np.array_equal(first, other)

@@ -41,8 +41,7 @@ def diagnose(fit: SandwichFit, *, prob: float = DEFAULT_PROB) -> Diagnosis:
     with live_job(fit, "A diagnosis").open() as model:
         positions = {name: position for position, name in enumerate(model.coordinate_names)}
         adjusted = [positions[name] for name in names]
-        draws = ordinary_points(fit)[:, adjusted]
-        root = covariance_root(draws)
+        root = covariance_root(ordinary_points(fit)[:, adjusted])
         coverage = _coverage(model, fit, adjusted, root, prob)
         kind = "loss" if model.job.plan.is_loss else fit.record.route
         peak = find_peak(model, fit) if kind == "regular" else None
@@ -60,14 +59,7 @@ def diagnose(fit: SandwichFit, *, prob: float = DEFAULT_PROB) -> Diagnosis:
     if kind == "loss":
         eigenvalues = eigenvalues / eigenvalues.mean()
 
-    shift, sd_ratio, skew, joint = departures(
-        draws, draws.mean(axis=0) if peak is None else peak.point, basis
-    )
-    if peak is None:
-        shift[:], sd_ratio[:], joint = np.nan, np.nan, np.nan
-    effective = np.nan_to_num(ess_bulk(fit.posterior.points[:, :, adjusted]), nan=1.0)
-    near = is_near_normal(shift, sd_ratio, skew, effective)
-    jointly = is_near_normal(np.zeros(1), np.array([joint]), np.zeros(1), effective.min(keepdims=True))
+    normality, near_normal = _normality(fit.posterior.points[:, :, adjusted], peak, basis, names)
     if design.weights is not None:
         notes.append("Survey weights alone make J differ from I, even where the model is right.")
 
@@ -80,11 +72,8 @@ def diagnose(fit: SandwichFit, *, prob: float = DEFAULT_PROB) -> Diagnosis:
         coverage=coverage,
         ellipsoid_coverage=ellipsoid_coverage(stretches**2, prob),
         information_p_value=p_value,
-        normality=pd.DataFrame(
-            {"shift": shift, "sd_ratio": sd_ratio, "skew": skew, "near_normal": near},
-            index=pd.Index(names, name="parameter"),
-        ),
-        near_normal=bool(near.all() and jointly.all()),
+        normality=normality,
+        near_normal=near_normal,
         influence=_influence(scores, design),
         fit_warnings=len(fit.warnings),
         notes=tuple(notes),
@@ -96,9 +85,25 @@ def _test(model: Model, peak: Peak, design: Design) -> tuple[float, list[str]]:
         return np.nan, [f"There are too few independent units to test I = J in {model.dimension} dimensions."]
     rng = random_stream(model.job.seed, "information test")
     p_value = information_test(model.terms, peak.point, peak.basis, peak.scores, design, rng)
-    return p_value, ["I = J is not tested: the MLE is too near the edge of the model."] * int(
-        np.isnan(p_value)
-    )
+    if np.isnan(p_value):
+        return p_value, ["I = J is not tested: the MLE is too near the edge of the model."]
+    return p_value, []
+
+
+def _normality(
+    chains: np.ndarray, peak: Peak | None, basis: np.ndarray, names: tuple[str, ...]
+) -> tuple[pd.DataFrame, bool]:
+    """Draws (chain, draw, k) against their normal limit: by coordinate, and whether all is near it."""
+    draws = chains.reshape(-1, len(names))
+    centre = draws.mean(axis=0) if peak is None else peak.point
+    shift, sd_ratio, skew, joint = departures(draws, centre, basis)
+    if peak is None:
+        shift[:], sd_ratio[:], joint = np.nan, np.nan, np.nan
+    effective = np.nan_to_num(ess_bulk(chains), nan=1.0)
+    near = is_near_normal(shift, sd_ratio, skew, effective)
+    jointly = is_near_normal(np.zeros(1), np.array([joint]), np.zeros(1), effective.min(keepdims=True))
+    columns = {"shift": shift, "sd_ratio": sd_ratio, "skew": skew, "near_normal": near}
+    return pd.DataFrame(columns, index=pd.Index(names, name="parameter")), bool(near.all() and jointly.all())
 
 
 def _coverage(

@@ -22,7 +22,7 @@ from sandwich_stan.stats.predictive import pit_bounds
 from sandwich_stan.stats.thresholds import FIXED_EFFECTS_SHARE
 from sandwich_stan.workflow.executors import check_count
 from sandwich_stan.workflow.model import Model
-from sandwich_stan.workflow.peak import ordinary_points, power_of
+from sandwich_stan.workflow.peak import power_of
 from sandwich_stan.workflow.sampling import draw_posterior
 from sandwich_stan.workflow.spill import blocks, spill
 
@@ -140,13 +140,6 @@ def importance_sample(
     return LeftOut(predictions, in_sample, pareto_k, 0, ())
 
 
-def most_refits(result: PosteriorResult, refits: int | None) -> int:
-    """The user's `refits`, checked, or the default for this fit."""
-    if refits is None:
-        return DEFAULT_MULTILEVEL_REFITS if result.record.route == "multilevel" else DEFAULT_REFITS
-    return check_count("refits", refits, 0)
-
-
 def leave_out(
     model: Model, result: PosteriorResult, refits: int | None, observations: Observations = NO_OBSERVATIONS
 ) -> LeftOut:
@@ -154,12 +147,13 @@ def leave_out(
 
     If more units fail than `refits`, several are left out of each refit, as in K-fold cross-validation.
     """
-    refits = most_refits(result, refits)
+    default = DEFAULT_MULTILEVEL_REFITS if result.record.route == "multilevel" else DEFAULT_REFITS
+    refits = default if refits is None else check_count("refits", refits, 0)
     design, scoring = result.design, Scoring.of(result.design)
     points = (result.ordinary or result.draws).points
     first = importance_sample(model, points, scoring, power_of(result), observations)
     predictions, pareto_k = first.predictions, first.pareto_k
-    limit = largest_pareto_k(len(ordinary_points(result)))
+    limit = largest_pareto_k(result.draws.count)
     warnings = []
     if result.record.route != "multilevel" and len(result.model_based) >= FIXED_EFFECTS_SHARE * design.units:
         # Such weights have no variance, though the estimate of k often fails to show it.
@@ -169,17 +163,14 @@ def leave_out(
             "the figures depend on that prior's width. A multilevel model would learn it."
         )
     failed = np.flatnonzero(pareto_k > limit)
-
-    def named(units: np.ndarray) -> str:
-        return listing([design.unit_name(unit) for unit in units])
-
     if design.layers[0].window > 1:
         warnings.append("Each period is predicted from its neighbours too, which flatters a forecast.")
     folds = min(refits, len(failed))
     # No refit may lose more than half of the units.
     if len(failed) > folds * design.layers[0].independent / 2:
+        worst_first = failed[np.argsort(-pareto_k[failed])]
         warnings.append(
-            f"Pareto k is above {limit:.2f} for {named(failed[np.argsort(-pareto_k[failed])])}, so the "
+            f"Pareto k is above {limit:.2f} for {_named(scoring, worst_first)}, so the "
             "out-of-sample figures are too kind to the model. Raise refits= to sample again without them "
             f"{_UNLESS_LOADED}."
         )
@@ -207,11 +198,15 @@ def noise_doubts(predictions: Predictions, scoring: Scoring) -> list[str]:
     noisy = np.flatnonzero(~(predictions.effective_draws >= FEWEST_EFFECTIVE_DRAWS))
     if not len(noisy):
         return []
-    names = listing([scoring.design.unit_name(unit) for unit in noisy.tolist()])
+    names = _named(scoring, noisy)
     return [
         f"The score of {names} rests on fewer than {FEWEST_EFFECTIVE_DRAWS} draws, so it is noisy and "
         "probably too low. The model finds such a unit surprising; more draws would sharpen the figure."
     ]
+
+
+def _named(scoring: Scoring, units: np.ndarray) -> str:
+    return listing([scoring.design.unit_name(unit) for unit in units])
 
 
 def _refit(model: Model, result: PosteriorResult, scoring: Scoring, units: np.ndarray) -> np.ndarray:

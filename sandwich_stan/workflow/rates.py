@@ -1,12 +1,13 @@
 """Choosing the learning rate eta, and the sandwich that a tempered fit is held against."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from pandas.api.types import is_list_like
+import pandas as pd
 
 from sandwich_stan.errors import EstimationError, OptionError
 from sandwich_stan.reporting.labels import as_columns, element_labels, variable_of
@@ -45,40 +46,44 @@ class Reference:
 def find_reference(analysis: Analysis, arguments: Mapping[str, Any]) -> Reference:
     """The sandwich at the MLE. Without a smooth MLE, that of a pilot run of `sample`."""
     if analysis.structure is None:
-        try:
-            estimate = estimate_at(analysis, find_mle(analysis.model, analysis.design.weights))
-        except EstimationError:
-            return _by_sampling(analysis, arguments)
-        table = estimate.summary()
-        return Reference(
-            estimate.point,
-            estimate.model_covariance,
-            estimate.sandwich_covariance,
-            trace_rate(estimate.curvature, estimate.score_variance),
-            np.where(table.get("model_based", False), np.nan, table["se_sandwich"]),
-            "regular",
-            estimate.model_based,
-            estimate.warnings,
-        )
+        with contextlib.suppress(EstimationError):
+            return _at_mle(analysis)
     return _by_sampling(analysis, arguments)
+
+
+def _at_mle(analysis: Analysis) -> Reference:
+    estimate = estimate_at(analysis, find_mle(analysis.model, analysis.design.weights))
+    return Reference(
+        point=estimate.point,
+        covariance=estimate.model_covariance,
+        sandwich=estimate.sandwich_covariance,
+        trace_rate=trace_rate(estimate.curvature, estimate.score_variance),
+        sd=_calibrated(estimate.summary(), "se_sandwich"),
+        route="regular",
+        model_based=estimate.model_based,
+        doubts=estimate.warnings,
+    )
 
 
 def _by_sampling(analysis: Analysis, arguments: Mapping[str, Any]) -> Reference:
     fit = sample_and_adjust(analysis, arguments)
-    power, table = learning_rate(analysis), fit.summary()
     before, after = ordinary_points(fit), fit.draws.points.reshape(fit.draws.count, -1)
-    covariance, sandwich = power * np.atleast_2d(np.cov(before.T)), np.atleast_2d(np.cov(after.T))
-    sd = np.where(table.get("model_based", False), np.nan, table["sd_adjusted"])
+    covariance = learning_rate(analysis) * np.atleast_2d(np.cov(before.T))
+    sandwich = np.atleast_2d(np.cov(after.T))
     return Reference(
-        before.mean(axis=0),
-        covariance,
-        sandwich,
-        trace_rate(covariance, sandwich),
-        sd,
-        fit.record.route,
-        fit.model_based,
-        fit.warnings,
+        point=before.mean(axis=0),
+        covariance=covariance,
+        sandwich=sandwich,
+        trace_rate=trace_rate(covariance, sandwich),
+        sd=_calibrated(fit.summary(), "sd_adjusted"),
+        route=fit.record.route,
+        model_based=fit.model_based,
+        doubts=fit.warnings,
     )
+
+
+def _calibrated(summary: pd.DataFrame, column: str) -> np.ndarray:
+    return np.where(summary.get("model_based", False), np.nan, summary[column])
 
 
 def read_target(model: Model, target: Any) -> dict[str, float]:
@@ -86,18 +91,20 @@ def read_target(model: Model, target: Any) -> dict[str, float]:
     if isinstance(target, str):
         target = {target: 1.0}
     elif not hasattr(target, "items"):
-        if not is_list_like(target, allow_sets=False) or len(target := list(target)) != len(model.labels):
+        coefficients = list(target) if pd.api.types.is_list_like(target, allow_sets=False) else []
+        if len(coefficients) != len(model.labels):
             raise OptionError(
                 f'target is {target!r}. Give a label such as "{model.labels[0]}", a mapping from labels to '
                 f"coefficients, or one coefficient for each of {listing(model.labels, most=6)}."
             )
-        target = dict(zip(model.labels, target, strict=True))
+        target = dict(zip(model.labels, coefficients, strict=True))
     contrast = {str(label).replace(" ", ""): value for label, value in target.items()}
     for label, value in contrast.items():
         name = variable_of(label)
-        if name not in [*model.parameters, *model.transformed] or label not in element_labels(
-            model.shapes, [name]
-        ):
+        known = (
+            element_labels(model.shapes, [name]) if name in [*model.parameters, *model.transformed] else []
+        )
+        if label not in known:
             raise OptionError(
                 f"target names {label!r}, which is not one element of a parameter or transformed parameter. "
                 f"The parameters are {listing(model.labels, most=8)}."
