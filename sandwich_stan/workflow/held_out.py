@@ -37,6 +37,8 @@ _UNLESS_LOADED = "(a loaded fit must be fitted again first)"
 
 # A fit's refits, by the units left out, so that comparing it and checking its predictions share them.
 _REFITS: WeakKeyDictionary[PosteriorResult, dict[bytes, np.ndarray]] = WeakKeyDictionary()
+# A fit's scores, by `refits`. A predictive check finds them too, so a comparison after it need not.
+_LEFT_OUT: WeakKeyDictionary[PosteriorResult, dict[int, "LeftOut"]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -149,9 +151,15 @@ def leave_out(
     """
     default = DEFAULT_MULTILEVEL_REFITS if result.record.route == "multilevel" else DEFAULT_REFITS
     refits = default if refits is None else check_count("refits", refits, 0)
+    made = _LEFT_OUT.setdefault(result, {})
+    if refits not in made or observations is not NO_OBSERVATIONS:
+        made[refits] = _leave_out(model, result, refits, observations)
+    return made[refits]
+
+
+def _leave_out(model: Model, result: PosteriorResult, refits: int, observations: Observations) -> LeftOut:
     design, scoring = result.design, Scoring.of(result.design)
-    points = (result.ordinary or result.draws).points
-    first = importance_sample(model, points, scoring, power_of(result), observations)
+    first = importance_sample(model, result.ordinary.points, scoring, power_of(result), observations)
     predictions, pareto_k = first.predictions, first.pareto_k
     limit = largest_pareto_k(result.draws.count)
     warnings = []

@@ -26,8 +26,7 @@ def power_of(result: PosteriorResult) -> float:
 
 def ordinary_points(result: PosteriorResult) -> np.ndarray:
     """The unadjusted or tempered draws, chain after chain: (draws, d)."""
-    draws = result.ordinary or result.draws
-    return draws.points.reshape(draws.count, -1)
+    return result.ordinary.points.reshape(result.ordinary.count, -1)
 
 
 def covariance_root(points: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ def check_predictions(
     job = live_job(result, "Checking predictions")
     if adjusted and result.draws.kind != "adjusted":
         raise OptionError("adjusted is True, but a tempered fit has no adjusted draws. Leave it out.")
-    draws = result.draws if adjusted else result.ordinary or result.draws
+    draws = result.draws if adjusted else result.ordinary
     rng = random_stream(job.seed, "predictions")
     doubts: list[str] = []
     with (job if new_data is None else carry_job(job, new_data, result.record.outcomes)).open() as model:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import arviz_stats
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from arviz_stats.base import array_stats
 from scipy import stats
 
 import sandwich_stan as ss
-from sandwich_stan.errors import OptionError, SandwichWarning
+from sandwich_stan.errors import OptionError, SandwichWarning, StorageError
 from sandwich_stan.stats import leave_out
 
 RUN = {"seed": 1, "chains": 2}
@@ -43,7 +45,7 @@ def test_independent_rows_agree_with_arviz(fits):
 def test_leaving_even_weights_raw_changes_next_to_nothing(fits, monkeypatch):
     smoothed = fits["poisson"].assess()
     monkeypatch.setattr(leave_out, "ALWAYS_SMOOTHED", 10)
-    screened = fits["poisson"].assess(refits=0)
+    screened = replace(fits["poisson"]).assess()
     assert (screened.pareto_k == 0).sum() > 100
     assert screened.elpd == pytest.approx(smoothed.elpd, abs=1e-4)
 
@@ -89,7 +91,7 @@ def test_clusters_are_left_out_whole_from_plain_and_tempered_fits():
 
 
 @pytest.mark.filterwarnings("ignore::sandwich_stan.SandwichWarning")
-def test_a_high_pareto_k_is_refitted_or_reported():
+def test_a_high_pareto_k_is_refitted_or_reported(tmp_path):
     cluster = np.append(np.zeros(300, int), np.arange(1, 31))
     y = np.random.default_rng(4).normal(size=330) + 0.3 * (cluster == 0)
     fit = ss.sample(
@@ -102,6 +104,8 @@ def test_a_high_pareto_k_is_refitted_or_reported():
         unrefitted = ss.compare({"only": fit}, refits=0).loc["only"]
     assert unrefitted["max_pareto_k"] > 0.7
     assert "Pareto k" in unrefitted["warnings"]
+    with pytest.raises(StorageError, match="refits is 0"):
+        ss.compare({"only": ss.load(fit.save(tmp_path / "fit.nc"))}, refits=0)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 import sandwich_stan as ss
 from sandwich_stan.stats import leave_out
-from sandwich_stan.workflow import spill
+from sandwich_stan.workflow import held_out, spill
 
 
 def counts(rows):
@@ -41,6 +41,14 @@ def test_the_size_of_a_block_changes_nothing(options, monkeypatch):
         np.testing.assert_array_equal(found.replicates, expected.replicates)
         pd.testing.assert_frame_equal(found.statistics, expected.statistics, rtol=1e-10)
         assert found.log_score == pytest.approx(expected.log_score, rel=1e-12)
+
+
+def test_a_comparison_takes_its_scores_from_an_earlier_check(monkeypatch):
+    fit = ss.sample("poisson_regression", counts(200), chains=2, seed=1)
+    alone = compare(replace(fit))
+    check(fit)
+    monkeypatch.delattr(held_out, "importance_sample")
+    pd.testing.assert_frame_equal(compare(fit), alone, check_exact=True)
 
 
 @pytest.fixture(scope="module")

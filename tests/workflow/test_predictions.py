@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,7 +38,7 @@ def test_overdispersed_counts_fail_adjusted_or_not():
         assert check.coverage.loc["95%", "observed"] < 0.85
         assert check.statistics.loc[["sd", "zeros"], "p_value"].max() < 0.005
         assert "The predictions fail" in str(check)
-    assert check.log_score == pytest.approx(fit.assess().elpd.sum())
+    assert check.log_score == pytest.approx(replace(fit).assess().elpd.sum())
 
 
 def test_pit_values_leave_out_whole_weighted_clusters():
