@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import functools
 import inspect
 import os
 import re
@@ -83,7 +84,9 @@ def optimize(
         return {name: np.asarray(point[where]) for name, where in located.items() if not name.endswith("__")}
 
 
+@functools.lru_cache(maxsize=64)
 def _model(build: Build) -> cmdstanpy.CmdStanModel:
+    """Making one runs the executable, to ask its version. A build never changes, so once is enough."""
     return cmdstanpy.CmdStanModel(exe_file=build.executable)
 
 

@@ -175,12 +175,13 @@ std::unique_ptr<Model> open_model(const Data& data, unsigned int seed) {
   model->get_param_names(with_transformed, true, false);
   model->get_param_names(names, true, true);
   model->get_dims(shapes, true, true);
-  send_integer(names.size());
+  std::string lines;  // a variable's name, block and shape on each
   for (size_t i = 0; i < names.size(); ++i) {
-    send_array(names[i]);
-    send_integer((i >= parameters.size()) + (i >= with_transformed.size()));
-    send_array(shapes[i]);
+    lines += names[i] + " " + std::to_string((i >= parameters.size()) + (i >= with_transformed.size()));
+    for (size_t side : shapes[i]) lines += " " + std::to_string(side);
+    lines += "\n";
   }
+  send_array(lines);
   return model;
 }
 

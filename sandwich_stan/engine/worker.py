@@ -5,9 +5,11 @@ The other end of the pipes is worker.cpp.
 
 import contextlib
 import enum
+import functools
 import itertools
 import math
 import signal
+import struct
 import subprocess
 import tempfile
 import weakref
@@ -96,14 +98,7 @@ class _Pipes:
             raise
 
     def send_integers(self, *values: int) -> None:
-        self.requests.write(np.array(values, np.int64).data)
-
-    def send_array(self, flat: np.ndarray) -> None:
-        self.send_integers(flat.size)
-        self.requests.write(flat.data)
-
-    def send_bytes(self, content: bytes) -> None:
-        self.send_array(np.frombuffer(content, np.uint8))
+        self.requests.write(struct.pack(f"{len(values)}q", *values))
 
     def send_data(self, values: Mapping[str, Any]) -> None:
         arrays, others = {}, {}
@@ -116,23 +111,32 @@ class _Pipes:
         self.send_integers(len(arrays))
         for name, array in arrays.items():
             is_integer = array.dtype.kind != "f"
-            self.send_bytes(name.encode())
-            self.send_integers(is_integer, array.ndim, *array.shape)
-            self.send_array(np.asarray(array, np.int32 if is_integer else np.float64).ravel(order="F"))
-        self.send_bytes(stan_json(others))
+            self.requests.write(_array_heading(name, is_integer, array.shape))
+            self.requests.write(np.asarray(array, np.int32 if is_integer else np.float64).ravel("F").data)
+        text = stan_json(others)
+        self.send_integers(len(text))
+        self.requests.write(text)
 
-    def receive(self, shape: int | tuple[int, ...], dtype: type) -> np.ndarray:
+    def receive(self, size: int) -> bytes:
         self.requests.flush()
-        values: np.ndarray = np.empty(shape, dtype)
-        if values.size and self.replies.readinto(values) != values.nbytes:
+        content: bytes = self.replies.read(size)
+        if len(content) != size:
             raise EOFError
-        return values
+        return content
 
     def receive_integer(self) -> int:
-        return int(self.receive(1, np.int64)[0])
+        return int(*struct.unpack("q", self.receive(8)))
 
     def receive_text(self) -> str:
-        return self.receive(self.receive_integer(), np.uint8).tobytes().decode(errors="replace")
+        size = self.receive_integer()
+        return self.receive(size).decode(errors="replace") if size else ""
+
+    def receive_rows(self, count: int, width: int) -> np.ndarray:
+        self.requests.flush()
+        rows = np.empty((count, width))
+        if rows.size and self.replies.readinto(rows) != rows.nbytes:
+            raise EOFError
+        return rows
 
 
 class Worker:
@@ -174,25 +178,16 @@ class Instance:
         self._pipes = pipes = worker._pipes
         self._identifier = next(worker._identifiers)
         self.last_failure = ""
-        self.variables: dict[str, Variable] = {}
         with pipes.exchange():
             pipes.send_integers(_Request.OPEN, self._identifier)
             pipes.send_data(overrides)
             failure = pipes.receive_text()
             if not failure:
                 self.dimension = pipes.receive_integer()
-                self._receive_variables()
+                self.variables = _read_variables(pipes.receive_text())
         if failure:
             raise StanFailure(failure.strip())
         self._positions = self._stan_positions() if worker._may_interleave else None
-
-    def _receive_variables(self) -> None:
-        pipes, start = self._pipes, 0
-        for _ in range(pipes.receive_integer()):
-            name, block = pipes.receive_text(), pipes.receive_integer()
-            shape = tuple(pipes.receive(pipes.receive_integer(), np.int64).tolist())
-            self.variables[name] = Variable(name, start, start + math.prod(shape), shape, block)
-            start = self.variables[name].stop
 
     def _stan_positions(self) -> np.ndarray:
         """Where Stan puts each of our columns. It interleaves tuples' members and complex numbers' parts."""
@@ -222,7 +217,7 @@ class Instance:
         settings = [jacobian, constants, gradient]
         width = 1 + gradient * self.dimension
         rows = self._evaluate(_Request.LOG_DENSITY, settings, _batch(points, self.dimension), width)
-        return np.where(np.isnan(rows[:, 0]), -np.inf, rows[:, 0]), rows[:, 1:]
+        return np.fmax(rows[:, 0], -np.inf), rows[:, 1:]
 
     def write(self, points: ArrayLike, variables: Sequence[str], seed: int = 0) -> np.ndarray:
         """These variables' columns side by side, (k, columns), with a row of NaN where Stan rejects.
@@ -274,9 +269,26 @@ class Instance:
         with pipes.exchange():
             pipes.send_integers(request, self._identifier, *settings, *batch.shape)
             pipes.requests.write(batch.ravel().data)
-            rows = pipes.receive((len(batch), width), np.float64)
+            rows = pipes.receive_rows(len(batch), width)
             self.last_failure = pipes.receive_text()
         return rows
+
+
+# A bootstrap opens an instance for each refit, and these two would be much of its time.
+@functools.lru_cache(maxsize=256)
+def _array_heading(name: str, is_integer: bool, shape: tuple[int, ...]) -> bytes:
+    text, layout = name.encode(), (is_integer, len(shape), *shape, math.prod(shape))
+    return struct.pack(f"=q{len(text)}s{len(layout)}q", len(text), text, *layout)
+
+
+@functools.lru_cache(maxsize=64)
+def _read_variables(lines: str) -> Mapping[str, Variable]:
+    variables, start = {}, 0
+    for name, block, *sides in map(str.split, lines.splitlines()):
+        shape = tuple(map(int, sides))
+        variables[name] = Variable(name, start, start + math.prod(shape), shape, int(block))
+        start = variables[name].stop
+    return variables
 
 
 def _batch(points: ArrayLike, width: int) -> np.ndarray:
