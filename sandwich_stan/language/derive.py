@@ -72,10 +72,7 @@ class _Writer:
                 return ()
 
             def emit(slot: s.Expression, one: s.Term) -> s.Body:
-                if not isinstance(slot, s.Call):
-                    return _record(one, text, slot, scalar_value(one))
-                once = f"{{ int sandwich_slot = VALUE3; {text} }}"
-                return _record(one, once, s.Name("sandwich_slot"), scalar_value(one), slot)
+                return _record(one, f"{{ {text} }}", slot, scalar_value(one))
 
             return elements.statements(emit)
 
@@ -124,7 +121,8 @@ class _Writer:
     def model(self) -> s.Body:
         original = blocks.jacobian_to_target(self._transformed_locals()) + self.program["model"]
         weighted = self._by_row(
-            "if (sandwich_weight[VALUE1] != 0) target += sandwich_weight[VALUE1] * VALUE2;"
+            "int sandwich_slot = VALUE1;"
+            "if (sandwich_weight[sandwich_slot] != 0) target += sandwich_weight[sandwich_slot] * VALUE2;"
         )
         tempered = (
             *code("real sandwich_before = target();"),
@@ -140,7 +138,7 @@ class _Writer:
             *_when(
                 "sandwich_weighted",
                 (*_note("The likelihood, with a weight for each row."), *weighted),
-                (*_note("The likelihood, raised to a power."), *tempered),
+                _when("sandwich_power != 0", (*_note("The likelihood, raised to a power."), *tempered)),
             ),
         )
         return _when("sandwich_original", (*_note("The user's model."), *original), apart)
@@ -233,7 +231,9 @@ class _Writer:
     def generated_quantities(self) -> s.Body:
         declarations, users = self._user_outputs()
         terms = self._by_row(
-            "if (sandwich_row[VALUE1]) sandwich_values[sandwich_row[VALUE1]] += VALUE2;", "values"
+            "int sandwich_place = sandwich_row[VALUE1];"
+            "if (sandwich_place) sandwich_values[sandwich_place] += VALUE2;",
+            "values",
         )
         tasks = {
             Task.AUDIT: self._audit(),

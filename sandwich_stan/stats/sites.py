@@ -4,7 +4,7 @@ import numpy as np
 
 from sandwich_stan.stats import kinks, thresholds
 from sandwich_stan.stats.derivatives import dual_of, whitened_curvature, whitening
-from sandwich_stan.stats.likelihood import Array
+from sandwich_stan.stats.likelihood import Array, gradients_of
 from sandwich_stan.stats.optimum import Optimum, maximize
 from sandwich_stan.stats.sandwich import Site, whiten
 from sandwich_stan.stats.scores import RowTerms
@@ -16,10 +16,11 @@ def site_of_mle(terms: RowTerms, mle: Optimum) -> Site:
 
 
 def site_of_mode(terms: RowTerms, mode: Optimum) -> Site:
-    """The prior's share is what the likelihood leaves of the posterior's curvature."""
     basis = _canonical(mode.basis)
-    likelihood = whitened_curvature(terms.gradients(prior=False), mode.point, basis)
-    return Site(terms, mode.point, basis, floored(np.eye(len(basis)) - likelihood), has_prior=True)
+    prior = whitened_curvature(
+        gradients_of(terms.model, prior=True, weights=None, power=0.0), mode.point, basis
+    )
+    return Site(terms, mode.point, basis, floored(prior), has_prior=True)
 
 
 def site_by_cloud(
