@@ -5,24 +5,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sandwich_stan.engine.failure import StanFailure
-from sandwich_stan.engine.worker import Instance, Worker
-from sandwich_stan.errors import DataError, ProgramError
+from sandwich_stan.engine.worker import Instance
+from sandwich_stan.errors import ProgramError
 from sandwich_stan.language.derive import Task
 from sandwich_stan.language.plan import Summand
 from sandwich_stan.reporting.labels import as_columns, element_labels
+from sandwich_stan.stats.ascent import Objective
+from sandwich_stan.workflow.instances import Instances, Overrides
 from sandwich_stan.workflow.rows import Rows
 from sandwich_stan.workflow.settings import density_settings, settings
-from sandwich_stan.workflow.spheres import open_instance
 from sandwich_stan.workflow.variables import Variables, written_as
 
 if TYPE_CHECKING:
     from sandwich_stan.workflow.job import Job
     from sandwich_stan.workflow.proof import Layout
-
-# Each instance of the program holds a copy of the data, so fewer are kept for large data.
-_MOST_INSTANCES = 6
-_INSTANCE_BYTES = 200_000_000
 
 
 class Model:
@@ -30,10 +26,7 @@ class Model:
 
     def __init__(self, job: "Job") -> None:
         self.job = job
-        self._worker = Worker(job.build, job.values, job.seed)
-        self._instances: dict[tuple[Any, ...], Instance] = {}  # The one used last comes last.
-        size = sum(getattr(value, "nbytes", 0) for value in job.values.values())
-        self._capacity = min(_MOST_INSTANCES, max(1, _INSTANCE_BYTES // (size + 1)))
+        self._instances = Instances(job)
 
     def __enter__(self) -> Self:
         return self
@@ -42,30 +35,18 @@ class Model:
         self.close()
 
     def close(self) -> None:
-        self._worker.close()
+        self._instances.close()
 
     def instance(self, data_overrides: Mapping[str, Any] | None = None, **changes: Any) -> Instance:
         """The derived program under these settings. It is valid until the next call."""
-        return self._instance(settings(self.job.plan, **changes) | dict(data_overrides or {}))
+        return self._instances.get(self._overrides(data_overrides, **changes))
 
-    def _instance(self, overrides: Mapping[str, Any]) -> Instance:
-        key = tuple((name, np.asarray(value).tobytes()) for name, value in overrides.items())
-        instance = self._instances.pop(key, None)
-        if instance is None:
-            if len(self._instances) >= self._capacity:
-                self._instances.pop(next(iter(self._instances))).close()
-            try:
-                instance = open_instance(self._worker, overrides, self.job.source)
-            except StanFailure as failure:
-                raise DataError(
-                    f"{self.job.name} rejects these data. {self.job.cite(str(failure))}"
-                ) from None
-        self._instances[key] = instance
-        return instance
+    def _overrides(self, data_overrides: Mapping[str, Any] | None, **changes: Any) -> Overrides:
+        return Overrides(settings(self.job.plan, **changes) | dict(data_overrides or {}))
 
     def _latest(self) -> Instance:
         """Any instance serves for the parameters' transforms."""
-        return next(reversed(self._instances.values())) if self._instances else self.instance()
+        return self._instances.latest or self.instance()
 
     @property
     def last_failure(self) -> str:
@@ -169,8 +150,24 @@ class Model:
 
         The prior includes the Jacobian of the parameters' transforms.
         """
-        instance = self._instance(density_settings(self.job.plan, self.layout, prior, power, weights))
-        return instance.log_density(points, jacobian=prior, gradient=gradient)
+        return self.objective(prior=prior, power=power, weights=weights, gradient=gradient)(points)
+
+    def objective(
+        self, *, prior: bool, power: float = 1.0, weights: np.ndarray | None = None, gradient: bool = True
+    ) -> Objective:
+        """`log_density` as a function of the points alone."""
+        overrides = Overrides(density_settings(self.job.plan, self.layout, prior, power, weights))
+
+        def at(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            parts = self._instances.share(
+                overrides,
+                points,
+                lambda each, part: each.log_density(part, jacobian=prior, gradient=gradient),
+            )
+            values, gradients = zip(*parts, strict=True)
+            return _joined(values), _joined(gradients)
+
+        return at
 
     def raw_terms(
         self,
@@ -179,8 +176,10 @@ class Model:
         rows: int,
         data_overrides: Mapping[str, Any] | None = None,
     ) -> np.ndarray:
-        instance = self.instance(data_overrides, task=Task.TERMS, row=row_of_slot, size=rows)
-        return instance.write(points, ["sandwich_values"])
+        overrides = self._overrides(data_overrides, task=Task.TERMS, row=row_of_slot, size=rows)
+        return _joined(
+            self._instances.share(overrides, points, lambda each, part: each.write(part, ["sandwich_values"]))
+        )
 
     def terms(
         self,
@@ -197,6 +196,11 @@ class Model:
             slots, rows = np.append(0, np.cumsum(only) * only).astype(np.int32)[slots], int(only.sum())
         terms = self.raw_terms(points, slots, rows, data_overrides)
         return terms if self.layout.scale == 1 else self.layout.scale * terms
+
+    def summed_terms(self, points: np.ndarray, group_of_row: np.ndarray, groups: int) -> np.ndarray:
+        """The terms added up within groups of rows, (k, groups). A row of group -1 is left out."""
+        slots = np.append(0, group_of_row + 1).astype(np.int32)[self.rows.of_slot]
+        return self.layout.scale * self.raw_terms(points, slots, groups)
 
     def group_terms(self, points: np.ndarray) -> np.ndarray:
         """Element by element, the prior's terms that tie a container parameter to others. No Jacobians."""
@@ -267,3 +271,7 @@ class Model:
                 found[name] = found[name].astype(np.int64)
             start = stop
         return found
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,7 +1,6 @@
 """The optima of an open model: the MLE, and the posterior's modes."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,11 +20,11 @@ _RETRIES = 4
 
 
 def likelihood_of(model: "Model", weights: np.ndarray | None) -> Objective:
-    return partial(model.log_density, prior=False, weights=weights)
+    return model.objective(prior=False, weights=weights)
 
 
 def posterior_of(model: "Model", weights: np.ndarray | None, power: float = 1.0) -> Objective:
-    return partial(model.log_density, prior=True, power=power, weights=weights)
+    return model.objective(prior=True, power=power, weights=weights)
 
 
 def search(model: "Model", objective: Objective, starts: Iterable[np.ndarray] = ()) -> list[Optimum]:
