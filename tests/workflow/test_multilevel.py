@@ -6,6 +6,8 @@ import pytest
 import sandwich_stan as ss
 from sandwich_stan.errors import DrawsError, EstimationError, OptionError, ProgramError
 from sandwich_stan.stats.design import build_design
+from sandwich_stan.stats.multilevel import adjustment
+from sandwich_stan.stats.multilevel.scores import UnitScorer
 from sandwich_stan.workflow.job import prepare
 from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.structure import find_structure
@@ -273,3 +275,20 @@ def test_a_spline_with_many_rows_is_adjusted_but_its_scale_is_not(program):
     pulls = np.linalg.pinv(design) * (data["y"] - design @ np.linalg.lstsq(design, data["y"])[0])
     assert fit.summary().loc["beta[2]", "sd_adjusted"] == pytest.approx(np.linalg.norm(pulls[1]), rel=0.1)
     assert set(fit.model_based) == {"smoothness"}
+
+
+@pytest.mark.parametrize("size", [2, 60])
+def test_few_draws_score_the_units_only_where_all_would_give_the_same(program, size, monkeypatch):
+    data, scored, moments = mixed(40, size, CENTRED, slopes=0.5), [], UnitScorer.moments
+
+    def recording(self, draws, *rest):
+        scored.append(len(draws))
+        return moments(self, draws, *rest)
+
+    monkeypatch.setattr(UnitScorer, "moments", recording)
+    fit = ss.sample(program, data, **SHORT)
+    assert (sum(scored) < 100) == (size == 60)
+    monkeypatch.setattr(adjustment, "_NEGLIGIBLE_NOISE", 0)
+    np.testing.assert_allclose(
+        fit.summary()["ratio"], ss.sample(program, data, **SHORT).summary()["ratio"], 0.01
+    )

@@ -1,5 +1,6 @@
 """The sandwich for a multilevel model: adjust the global parameters, and let the rest follow."""
 
+import contextlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,13 +14,17 @@ from sandwich_stan.stats.leverage import inflate
 from sandwich_stan.stats.likelihood import Array, Mask
 from sandwich_stan.stats.multilevel.chart import Chart, Regression, Roles, spread
 from sandwich_stan.stats.multilevel.probe import Hierarchy
-from sandwich_stan.stats.multilevel.scores import UnitScorer
+from sandwich_stan.stats.multilevel.scores import MarginalScores, UnitScorer
 from sandwich_stan.stats.multilevel.structure import Structure
 from sandwich_stan.stats.transform import Transform, floored, matrix_root
 
 # Scores are taken at this many draws from each half of the sample, or more where the regression needs them.
 _SCORED_DRAWS = 200
 _DRAWS_A_COEFFICIENT = 8
+# A first pass takes only this many draws more than the regression has coefficients.
+_SPARE_DRAWS = 18
+# That is enough if Monte Carlo noise is under this share of W, and hides less than this mean leverage.
+_NEGLIGIBLE_NOISE, _NEGLIGIBLE_LEVERAGE = 0.01, 0.002
 _FEWEST_DRAWS = 100
 _MOST_HELD_SCALES = 12
 _MOST_CURVATURE_ENTRIES = 100_000_000
@@ -49,6 +54,7 @@ class _Variance:
     scores: Array
     inflated: Array
     leverage: Array
+    is_precise: bool
 
 
 def adjust(
@@ -168,16 +174,39 @@ def _roughness(model: Hierarchy, chart: Chart, draws: Array) -> float:
 def _variance(
     scorer: UnitScorer, chart: Chart, crosswise: list[tuple[Array, Regression]], skewness: Array
 ) -> _Variance:
+    """W from a few draws where those fix it, as they do for nearly normal units, and otherwise from all."""
+    coefficients = len(chart.adjusted) + 2 * scorer.slots
+    count = max(_SCORED_DRAWS, _DRAWS_A_COEFFICIENT * coefficients)
+    moments, rests = [], []
+    for half, followers in crosswise:
+        draws = spread(half, count)
+        few = spread(np.arange(len(draws)), coefficients + _SPARE_DRAWS)
+        moments.append(scorer.moments(draws[few], chart, followers))
+        rests.append((np.delete(draws, few, axis=0), followers))
+    # A chain that stays put repeats its draws, which may leave too few that differ.
+    with contextlib.suppress(np.linalg.LinAlgError):
+        if (found := _from_halves([part.regress() for part in moments], skewness)).is_precise:
+            return found
+    moments = [
+        part + scorer.moments(rest, chart, followers) if len(rest) else part
+        for part, (rest, followers) in zip(moments, rests, strict=True)
+    ]
+    return _from_halves([part.regress() for part in moments], skewness)
+
+
+def _from_halves(parts: list[MarginalScores], skewness: Array) -> _Variance:
     """W, from products of the two halves' scores, whose Monte Carlo errors are independent and cancel."""
-    count = max(_SCORED_DRAWS, _DRAWS_A_COEFFICIENT * (len(chart.adjusted) + 2 * scorer.slots))
-    parts = [scorer.estimate(spread(half, count), chart, followers) for half, followers in crosswise]
     curvatures = _agreed(parts[0].curvatures, parts[1].curvatures)
     (first, leverage), (second, _) = (inflate(part.influence(skewness), curvatures, 0.5) for part in parts)
     first, second = first - first.mean(axis=0), second - second.mean(axis=0)
     shares, directions = np.linalg.eigh((parts[0].prior_curvature + parts[1].prior_curvature) / 2)
     prior = (directions * np.clip(shares, 0.0, 1.0)) @ directions.T
+    matrix = symmetric(first.T @ second) + prior
+    noise = np.square(first - second).sum(axis=0) / 2 / np.maximum(np.diag(matrix), 1.0)
+    lost = np.einsum("gii->i", (parts[0].curvatures + parts[1].curvatures) / 2 - curvatures) / len(first)
+    precise = noise.max() < _NEGLIGIBLE_NOISE and np.abs(lost).max() < _NEGLIGIBLE_LEVERAGE
     scores = (parts[0].scores + parts[1].scores) / 2
-    return _Variance(symmetric(first.T @ second) + prior, scores, (first + second) / 2, leverage)
+    return _Variance(matrix, scores, (first + second) / 2, leverage, bool(precise))
 
 
 def _agreed(first: Array, second: Array) -> Array:

@@ -27,16 +27,14 @@ class Hierarchy(Likelihood, Protocol):
     def labels(self) -> Sequence[str]:
         """The columns of `constrain`, such as "b[3]"."""
 
+    def summed_terms(self, points: Array, group_of_row: Codes, groups: int) -> Array:
+        """The rows' terms added up within groups (k, groups). A row of group -1 is left out."""
+
     def group_terms(self, points: Array) -> Array:
         """Prior terms (k, m), element by element, without Jacobians."""
 
     def constrain(self, points: Array) -> Array:
         """The parameters (k, p) on their own scale."""
-
-
-def all_terms(model: Hierarchy, points: Array) -> Array:
-    """The rows' terms, and then the prior's: (k, n + m)."""
-    return np.hstack([model.terms(points), model.group_terms(points)])
 
 
 class Probe:
@@ -64,7 +62,8 @@ class Probe:
         self.base = self.terms(self.point[None])[0]
 
     def terms(self, points: Array) -> Array:
-        return all_terms(self.model, points)
+        """The rows' terms, and then the prior's: (k, n + m)."""
+        return np.hstack([self.model.terms(points), self.model.group_terms(points)])
 
     def joined(self, names: Sequence[str]) -> Codes:
         """The coordinates of several parameters, in the order given."""

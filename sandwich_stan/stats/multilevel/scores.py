@@ -6,6 +6,9 @@ own coordinates, along the path on which they follow those parameters, and (b - 
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,7 +18,7 @@ from sandwich_stan.stats.labels import Codes
 from sandwich_stan.stats.likelihood import Array
 from sandwich_stan.stats.multilevel.chart import Chart, Regression
 from sandwich_stan.stats.multilevel.grouping import Grouping
-from sandwich_stan.stats.multilevel.probe import Hierarchy, all_terms
+from sandwich_stan.stats.multilevel.probe import Hierarchy
 from sandwich_stan.stats.multilevel.structure import Rescaled
 
 _STEP = 1e-4  # in posterior standard deviations
@@ -41,6 +44,36 @@ class MarginalScores:
         return self.scores - bends @ skewness.reshape(len(skewness), -1).T / 2
 
 
+@dataclass(frozen=True)
+class Moments:
+    """Sums over draws, for regressing each unit's a joint scores on (1, w) and on its c control variates.
+
+    A unit's columns are its scores, and then its control variates.
+    """
+
+    design: Array  # (1 + a, 1 + a)
+    design_by_columns: Array  # (G, 1 + a, a + c)
+    controls_by_columns: Array  # (G, c, a + c)
+    design_by_prior: Array  # (1 + a, a)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+
+    def regress(self) -> MarginalScores:
+        width, controls = len(self.design) - 1, self.controls_by_columns.shape[1]
+        whiten = np.linalg.inv(np.linalg.cholesky(self.design))
+        explained = whiten @ self.design_by_columns
+        products = self.controls_by_columns - explained[:, :, width:].mT @ explained
+        scale = np.sqrt(np.maximum(np.einsum("gcc->gc", products[:, :, width:]), 1e-300))[:, :, None]
+        correlations = products[:, :, width:] / scale / scale.mT + 1e-8 * np.eye(controls)
+        weights = np.linalg.solve(correlations, products[:, :, :width] / scale) / scale
+        coefficients = whiten.T @ (explained[:, :, :width] - explained[:, :, width:] @ weights)
+        slopes, prior_slopes = coefficients[:, 1:], (whiten.T @ whiten @ self.design_by_prior)[1:]
+        return MarginalScores(
+            coefficients[:, 0], -(slopes + slopes.mT) / 2, -(prior_slopes + prior_slopes.T) / 2
+        )
+
+
 class UnitScorer:
     """Differentiates the terms of one grouping's units."""
 
@@ -51,47 +84,36 @@ class UnitScorer:
         self.local = np.flatnonzero(partition.of_coordinate >= 0)
         self._rescaled = [found for name, found in rescaled.items() if name in grouping.members]
         jacobians = [partition.of_coordinate[found.coordinates] for found in self._rescaled]
-        self._sum_terms = _summing(np.concatenate([partition.of_output, *jacobians]), self.units)
+        self._unit_of_row, of_prior = np.split(partition.of_output, [len(partition.of_row)])
+        self._sum_prior = _summing(np.concatenate([of_prior, *jacobians]), self.units)
         unit = partition.of_coordinate[self.local]
         self._sum_local = _summing(unit, self.units)
         slot = _slots(np.array(model.owners)[self.local], unit)
         self.slots = int(slot.max(initial=-1)) + 1
         self._sum_slots = _summing(unit * self.slots + slot, self.units * self.slots)
 
-    def estimate(self, draws: Array, chart: Chart, followers: Regression) -> MarginalScores:
-        """Regress each unit's joint scores at `draws` (k, d) on w and on its control variates.
+    def moments(self, draws: Array, chart: Chart, followers: Regression) -> Moments:
+        """The sums over `draws` (k, d).
 
         `followers` must have been fitted on other draws, or its errors would bias the curvatures.
         """
-        width, controls = len(chart.adjusted), 2 * self.slots
-        design = np.hstack([np.ones((len(draws), 1)), chart.whiten(draws)])
-        basis, triangle = np.linalg.qr(design)
-        # Each unit's columns are its scores, and then its control variates.
-        explained = np.zeros((self.units, width + 1, width + controls))
-        products = np.zeros((self.units, controls, width + controls))
-        prior = np.empty((len(draws), width))
-        largest = max(self._sum_terms.shape[1], self.model.dimension, self.units * (width + controls))
-        size = max(1, _NUMBERS_A_BATCH // largest)
-        for start in range(0, len(draws), size):
-            batch = slice(start, start + size)
-            columns, prior[batch] = self._at(draws[batch], chart, followers)
-            explained += basis[batch].T @ columns
-            products += columns[:, :, width:].mT @ columns
-        if not (np.isfinite(explained).all() and np.isfinite(prior).all()):
-            raise EstimationError(
-                "The log density is not finite right beside some draws, so the groups' scores cannot be "
-                "found. Declare the bounds that the program's distributions need on its parameters."
+        width = len(chart.adjusted)
+        largest = max(self._sum_prior.shape[1], self.model.dimension, self.units * (width + 2 * self.slots))
+
+        def of_batch(batch: Array) -> Moments:
+            columns, prior = self._at(batch, chart, followers)
+            if not (np.isfinite(columns).all() and np.isfinite(prior).all()):
+                raise EstimationError(
+                    "The log density is not finite right beside some draws, so the groups' scores cannot be "
+                    "found. Declare the bounds that the program's distributions need on its parameters."
+                )
+            design = np.hstack([np.ones((len(batch), 1)), chart.whiten(batch)]).T
+            return Moments(
+                design @ design.T, design @ columns, columns[:, :, width:].mT @ columns, design @ prior
             )
 
-        products -= explained[:, :, width:].mT @ explained
-        scale = np.sqrt(np.maximum(np.einsum("gcc->gc", products[:, :, width:]), 1e-300))[:, :, None]
-        correlations = products[:, :, width:] / scale / scale.mT + 1e-8 * np.eye(controls)
-        weights = np.linalg.solve(correlations, products[:, :, :width] / scale) / scale
-        coefficients = np.linalg.inv(triangle) @ (explained[:, :, :width] - explained[:, :, width:] @ weights)
-        slopes, prior_slopes = coefficients[:, 1:], np.linalg.solve(triangle, basis.T @ prior)[1:]
-        return MarginalScores(
-            coefficients[:, 0], -(slopes + slopes.mT) / 2, -(prior_slopes + prior_slopes.T) / 2
-        )
+        size = max(1, _NUMBERS_A_BATCH // largest)
+        return reduce(add, map(of_batch, np.split(draws, range(size, len(draws), size))))
 
     def _at(self, points: Array, chart: Chart, followers: Regression) -> tuple[Array, Array]:
         """The units' scores and control variates (G, k, a + c), and the prior's score (k, a)."""
@@ -107,7 +129,7 @@ class UnitScorer:
             velocity = (moved - points) / _STEP
             # The terms omit the latent values' fixed priors, so their part comes from the gradient.
             moved[:, self.local] = points[:, self.local]
-            columns[:, :, axis] = self._sum_terms @ (self._terms(moved) - base).T / _STEP
+            columns[:, :, axis] = (self._terms(moved) - base) / _STEP
             divergence = (factors / followers.factors(moved)[:, position] - 1) / _STEP
             columns[:, :, axis] += self._sum_local @ (own * velocity[:, self.local].T + divergence.T)
             prior[:, axis] = (gradients * velocity).sum(axis=1) - columns[:, :, axis].sum(axis=0)
@@ -118,8 +140,8 @@ class UnitScorer:
         return columns, prior
 
     def _terms(self, points: Array) -> Array:
-        """The rows' terms, the prior's, and the log Jacobians that depend on other parameters."""
-        parts = [all_terms(self.model, points)]
+        """Each unit's total (G, k) of rows, prior terms, and log Jacobians that other parameters move."""
+        parts = [self.model.group_terms(points)]
         if self._rescaled:
             values = self.model.constrain(points)
         for found in self._rescaled:
@@ -127,7 +149,8 @@ class UnitScorer:
             stepped = points.copy()
             stepped[:, found.coordinates] -= np.copysign(1.0, points[:, found.coordinates])
             parts.append(np.log(np.abs((self.model.constrain(stepped) - values)[:, found.columns])))
-        return np.hstack(parts)
+        rows = self.model.summed_terms(points, self._unit_of_row, self.units)
+        return rows.T + self._sum_prior @ np.hstack(parts).T
 
 
 def _summing(index: Codes, count: int) -> csr_array:
