@@ -1,5 +1,6 @@
 """Quasi-Newton ascent: the cheap part of finding an optimum, which takes no Hessian."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,16 +18,19 @@ _TRIALS = 40
 
 @dataclass(frozen=True)
 class Point:
-    """A position with the objective's value and gradient there."""
+    """A position with the objective's value and gradient there.
+
+    Where a climb has converged, `last_step` is the step to the maximum, which was too short to take.
+    """
 
     position: np.ndarray
     value: float
     gradient: np.ndarray
-    converged: bool = False
+    last_step: np.ndarray | None = None
 
     @property
     def finite(self) -> bool:
-        return bool(np.isfinite(self.value) and np.isfinite(self.gradient).all())
+        return math.isfinite(self.value) and bool(np.isfinite(self.gradient).all())
 
 
 def evaluate(objective: Objective, position: np.ndarray) -> Point:
@@ -57,7 +61,7 @@ def climb(
             slope = here.gradient @ basis
             step = inverse @ slope
             if 0 <= slope @ step < tolerance**2:
-                return Point(here.position, here.value, here.gradient, converged=True)
+                return Point(here.position, here.value, here.gradient, basis @ step)
             length, there = _search_line(objective, here, basis @ step)
             if there is here:
                 break
@@ -71,8 +75,8 @@ def _update(inverse: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.nda
     if not curvature > 0:
         return inverse
     image = inverse @ change
-    cross = np.outer(step, image)
-    return inverse + ((1 + change @ image / curvature) * np.outer(step, step) - cross - cross.T) / curvature
+    half = step[:, None] * (((1 + change @ image / curvature) / 2 * step - image) / curvature)
+    return inverse + half + half.T
 
 
 def _search_line(objective: Objective, here: Point, direction: np.ndarray) -> tuple[float, Point]:
@@ -84,7 +88,7 @@ def _search_line(objective: Objective, here: Point, direction: np.ndarray) -> tu
     short, long, length, best = 0.0, np.inf, 1.0, here
     for attempt in range(_TRIALS):
         position = here.position + length * direction
-        if np.array_equal(position, best.position):
+        if (position == best.position).all():
             break
         trial = evaluate(objective, position)
         gain, new_slope = trial.value - here.value, trial.gradient @ direction

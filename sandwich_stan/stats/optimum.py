@@ -78,7 +78,7 @@ def maximize(objective: Objective, start: np.ndarray, basis: np.ndarray | None =
             before = here.value
             guide = basis if trusted else _limited(basis, _CLIMBING_STRETCH)[0]
             here = climb(objective, here, guide, tolerance=TOLERANCE / 10, steps=40 + 2 * len(start))
-            moving = not here.converged and here.value - before > _NOISY_TOLERANCE
+            moving = here.last_step is None and here.value - before > _NOISY_TOLERANCE
             curvature = _measure(objective, here, basis, central=not moving)
             basis, flat = _limited(curvature.basis, _FLAT_STRETCH)
             trusted = curvature.settled and curvature.definite

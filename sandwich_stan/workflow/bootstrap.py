@@ -1,10 +1,7 @@
 """`bootstrap`: the weighted likelihood bootstrap, a second opinion that needs no normal approximation."""
 
-import math
-import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
@@ -13,55 +10,17 @@ import numpy as np
 from sandwich_stan.errors import EstimationError
 from sandwich_stan.results.bootstrap import BootstrapFit
 from sandwich_stan.stats import calibration
-from sandwich_stan.stats.ascent import Objective, Point, climb
-from sandwich_stan.stats.design import Design
 from sandwich_stan.stats.doubts import bootstrap_doubts
-from sandwich_stan.stats.optimum import Optimum, maximize
 from sandwich_stan.workflow import executors
 from sandwich_stan.workflow.analysis import begin, deliver
 from sandwich_stan.workflow.checkpoint import Checkpoint
 from sandwich_stan.workflow.estimation import estimate_at
 from sandwich_stan.workflow.evaluator import draw_set
 from sandwich_stan.workflow.job import Job, prepare
-from sandwich_stan.workflow.model import Model
-from sandwich_stan.workflow.optima import find_mle, likelihood_of
+from sandwich_stan.workflow.optima import find_mle
 from sandwich_stan.workflow.options import Options, choose_seed, random_stream
+from sandwich_stan.workflow.refits import plan_refits, run_refits
 from sandwich_stan.workflow.structure import refuse_optimize
-
-# In sandwich standard errors. Far below the Monte Carlo error of any number of refits.
-_TOLERANCE = 2e-3
-# A coordinate that moved so many standard errors must lose this much likelihood in one more, where 1/2 is
-# usual.
-_FAR, _LEAST_FALL = 2.0, 0.01
-# Every task opens the model, so it should run several times as long as that takes, and for this long.
-_TASK_SECONDS, _TASK_OPENINGS = 2.0, 10
-
-
-@dataclass(frozen=True)
-class _Refits:
-    """What every refit needs. Refit number i depends on nothing else, so any executor gives the same."""
-
-    job: Job
-    design: Design
-    mle: Optimum
-    tolerance: float
-
-    def run(self, model: Model, index: int) -> list[float] | None:
-        """The maximum under this refit's weights, or None if there is none."""
-        weights = self.design.draw_weights(random_stream(self.job.seed, f"refit {index}"))
-        objective = likelihood_of(model, weights)
-        end = climb(objective, self.mle.point, self.mle.basis, tolerance=self.tolerance)
-        if end.converged and not self._levels_off(objective, end):
-            return end.position.tolist()
-        found = maximize(objective, end.position if end.finite else self.mle.point, self.mle.basis)
-        return found.point.tolist() if found.interior else None
-
-    def _levels_off(self, objective: Objective, end: Point) -> bool:
-        """The gradient also vanishes toward a boundary, so look beyond each coordinate that went far."""
-        errors = np.linalg.norm(self.mle.basis, axis=1)
-        moves = (end.position - self.mle.point) / errors
-        steps = np.diag(np.sign(moves) * errors)[np.abs(moves) > _FAR]
-        return bool(len(steps)) and bool((objective(end.position + steps)[0] > end.value - _LEAST_FALL).any())
 
 
 def bootstrap(
@@ -114,22 +73,17 @@ def bootstrap(
 def _bootstrap(
     job: Job, options: Options, draws: int, executor: Executor | None, saved: Checkpoint, show: bool | None
 ) -> BootstrapFit:
-    began = time.perf_counter()
     with job.open() as model:
-        opening = time.perf_counter() - began
         analysis = begin(model, options)
         if analysis.structure is not None:
             refuse_optimize(analysis.structure)
         design = analysis.design
         maxima = find_mle(model, design.weights)
         estimate = estimate_at(analysis, maxima)
-        narrowest = np.sqrt(
-            np.min(np.diag(estimate.sandwich_covariance) / np.diag(estimate.model_covariance))
-        )
-        refits = _Refits(job, design, maxima[0], _TOLERANCE * narrowest)
-        first_weights = design.draw_weights(random_stream(job.seed, "refit 0"))
-        saved.claim(job.seed, "bootstrap", job.source, job.values, model.likelihood_statements, first_weights)
-        _run(refits, model, draws, executor, saved, show, max(_TASK_SECONDS, _TASK_OPENINGS * opening))
+        refits = plan_refits(job, design, maxima[0], estimate)
+        work = (job.source, job.values, model.likelihood_statements, refits.weights(0))
+        saved.claim(job.seed, "bootstrap", *work)
+        run_refits(refits, model, draws, executor, saved, show)
 
         found = [saved.results[str(index)] for index in range(draws)]
         points = np.array([point for point in found if point is not None])
@@ -157,38 +111,3 @@ def _bootstrap(
             estimate=estimate,
             model_based=estimate.model_based,
         )
-
-
-def _run(
-    refits: _Refits,
-    model: Model,
-    draws: int,
-    executor: Executor | None,
-    saved: Checkpoint,
-    show: bool | None,
-    task_seconds: float,
-) -> None:
-    """Add the refits that `saved` lacks. The first runs here, to tell how many make a task."""
-    missing = [index for index in range(draws) if str(index) not in saved.results]
-    if not missing:
-        return
-    began = time.perf_counter()
-    saved.add({str(missing[0]): refits.run(model, missing[0])})
-    fitting, missing = time.perf_counter() - began, missing[1:]
-    count = max(executors.local_cores(), math.ceil(len(missing) * fitting / task_seconds))
-    tasks = [(part, (refits, part)) for part in (missing[start::count] for start in range(count)) if part]
-    with (
-        executors.or_local_threads(executor) as pool,
-        executors.progress_bar("Refits", draws - len(missing), draws, show) as advance,
-    ):
-
-        def receive(part: list[int], points: list[Any]) -> None:
-            saved.add(dict(zip(map(str, part), points, strict=True)))
-            advance(len(part))
-
-        executors.run_tasks(pool, _refit, tasks, len(tasks), receive)
-
-
-def _refit(refits: _Refits, indices: list[int]) -> list[list[float] | None]:
-    with refits.job.rebuilt().open() as model:
-        return [refits.run(model, index) for index in indices]

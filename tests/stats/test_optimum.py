@@ -167,7 +167,7 @@ def test_a_refit_from_a_known_basis_takes_few_gradients():
     first = maximize(poisson(x, y), np.zeros(20))
     objective = poisson(x[:1900], y[:1900])
     end = climb(objective, first.point, first.basis)
-    assert end.converged
+    assert end.last_step is not None
     assert objective.calls < 15
     np.testing.assert_allclose(end.position, sm.Poisson(y[:1900], x[:1900]).fit(disp=0).params, atol=1e-6)
 

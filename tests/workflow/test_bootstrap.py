@@ -6,6 +6,7 @@ import pytest
 
 import sandwich_stan as ss
 from sandwich_stan.errors import OptionError, StorageError
+from sandwich_stan.workflow.options import random_stream
 
 NORMAL = "normal_regression"
 
@@ -97,3 +98,14 @@ def test_fixed_effects_keep_a_spread(data):
 def test_bad_options(data, options):
     with pytest.raises(OptionError, match=next(iter(options))):
         ss.bootstrap(NORMAL, data, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "group"}, {"weights": "survey"}])
+def test_each_refit_is_weighted_least_squares(data, options):
+    data = data | {"survey": np.random.default_rng(2).choice([0, 1, 2, 3], 400)}
+    fit = ss.bootstrap(NORMAL, data, draws=50, seed=5, **options)
+    roots = [np.sqrt(fit.design.draw_weights(random_stream(5, f"refit {index}"))) for index in range(50)]
+    exact = np.array([np.linalg.lstsq(root[:, None] * data["X"], root * data["y"])[0] for root in roots])
+    errors = (fit.stan_variable("beta") - exact) / exact.std(axis=0)
+    assert np.abs(errors).max() < 0.01
+    assert errors.std() < 0.002
