@@ -18,7 +18,6 @@ from sandwich_stan.stats.sandwich import (
     Sandwich,
     Whitened,
     check_units,
-    count_units,
     whiten,
 )
 from sandwich_stan.stats.scores import RowTerms
@@ -83,7 +82,7 @@ def require_maximum(model: Likelihood, design: Design, mle: Optimum) -> None:
 
 def check_before_sampling(model: Likelihood, design: Design, mode: Optimum | None) -> None:
     """Refuse too few units before the user has waited for the draws."""
-    if mode is not None and mode.interior and count_units(design) <= model.dimension:
+    if mode is not None and mode.interior and design.free_units <= model.dimension:
         site = site_of_mle(RowTerms(model, design), mode)
         check_units(design, site.split(site.scores(site.basis)))
 

@@ -63,8 +63,13 @@ def by_cluster(columns: list[Column]) -> Dependence:
 
 
 def coarsest_first(columns: list[Column]) -> list[Column]:
-    """Clusterings in the order of their numbers of clusters."""
-    return sorted(columns, key=lambda column: column.values.nunique()) if len(columns) > 1 else columns
+    """Clusterings by their numbers of clusters. Ties go by key and then by partition, never by order."""
+
+    def rank(column: Column) -> tuple[int, str, bytes]:
+        codes, labels = to_codes(column)
+        return len(labels), column.key or "", codes.tobytes()
+
+    return sorted(columns, key=rank) if len(columns) > 1 else columns
 
 
 def _crossed(ways: tuple[Layer, ...]) -> Layer:

@@ -189,22 +189,9 @@ def summarize(whitened: Whitened) -> Sandwich:
     )
 
 
-def count_units(design: Design) -> float:
-    """The units that carry weight, less one for each stratum beyond the first, since each is centred."""
-    layer = design.layers[0]
-    if layer.copies is not None:
-        return layer.independent
-    held = layer.sum_cells(design.weighted(np.ones(design.rows))) > 0
-    if layer.strata is None:
-        return float(held.sum())
-    # A stratum's empty units stay in the design, so its mean costs nothing unless it has none.
-    full = np.bincount(layer.strata, held) == np.bincount(layer.strata)
-    return float(held.sum() - max(full.sum() - 1, 0))
-
-
 def check_units(design: Design, split: Split) -> None:
     """Refuse a design whose units cannot give every contrast of the parameters a variance."""
-    units, adjusted, size = count_units(design), split.shared.shape[1], len(split.shared)
+    units, adjusted, size = design.free_units, split.shared.shape[1], len(split.shared)
     if not adjusted and not split.owners:
         raise _no_variation("Every row's score is zero")
     if units > adjusted > 0:
@@ -218,10 +205,16 @@ def check_units(design: Design, split: Split) -> None:
     counted = (
         f"{units:,.0f} independent units (by {layer.noun}{', net of strata' * (layer.strata is not None)})"
     )
+    remedy = (
+        "A dummy for each firm or person counts as a parameter here, since its score varies over time. Give "
+        "those groups as cluster in place of time and lags. In a linear model you may instead drop the "
+        "dummies, and subtract each group's means from the outcome and the covariates."
+        if design.kind == "periods" and design.rows > layer.independent
+        else "Use fewer parameters, more data, or a finer unit if those are independent."
+    )
     raise EstimationError(
         f"There are {counted} for {adjusted or size:,} parameters, and the sandwich needs more units than "
-        "parameters: some contrasts would get zero width. Use fewer parameters, more data, or a finer unit "
-        "if those are independent."
+        f"parameters: some contrasts would get zero width. {remedy}"
     )
 
 

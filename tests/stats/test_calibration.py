@@ -232,6 +232,27 @@ def test_fixed_effects_equal_the_within_estimator(regression, reference_level):
     np.testing.assert_allclose(adjusted @ level, draws @ level, atol=1e-6)
 
 
+def test_more_dummies_than_periods_are_refused_with_a_remedy_that_works(regression):
+    rng = np.random.default_rng(13)
+    firm, year = np.divmod(np.arange(600), 20)
+    x, y = np.column_stack([rng.normal(size=600), np.eye(30)[firm]]), rng.normal(size=600)
+    with pytest.raises(EstimationError, match=r"20 independent units.*31 parameters.*each group's means"):
+        regression("squared", x, y).estimate(time=year, lags=2)
+    within = [v - v.reshape(30, 20).mean(axis=1)[firm] for v in (x[:, 0], y)]
+    found = regression("squared", within[0][:, None], within[1]).estimate("none", time=year, lags=2)
+    panel = sm.OLS(y, x).fit(
+        cov_type="hac-groupsum", cov_kwds={"time": year, "maxlags": 2, "use_correction": False}
+    )
+    assert errors(found)[0] == pytest.approx(np.sqrt(panel.cov_params()[0, 0]), rel=1e-5)
+
+
+def test_clusters_that_are_counted_no_times_are_not_units(regression):
+    x, y = wrong_data("normal", rows=200)
+    counts = 1.0 * (np.arange(200) < 20)
+    with pytest.raises(EstimationError, match="There are 2 independent units"):
+        regression("normal", x, y, factor=counts).estimate(cluster=np.arange(200) // 10, frequency=counts)
+
+
 def test_fixed_effects_both_ways(regression):
     rng = np.random.default_rng(11)
     firm, year = np.divmod(np.arange(180), 12)

@@ -146,3 +146,13 @@ def test_clusters_and_periods_that_are_counted_no_times_add_no_degrees_of_freedo
         kept = build_design(48, **{option: group[:48]}, **rest)
         assert counted.degrees_of_freedom == pytest.approx(kept.degrees_of_freedom)
         assert counted.free_units == kept.free_units == 12
+
+
+@pytest.mark.parametrize("keys", [True, False])
+def test_the_order_of_equally_coarse_clusterings_changes_nothing(keys):
+    data = dict(zip(("firm", "year"), np.divmod(np.arange(100), 10), strict=True))
+    ways = list(data if keys else data.values())
+    one, other = (build_design(100, data, cluster=given) for given in (ways, ways[::-1]))
+    assert one.description == other.description
+    np.testing.assert_array_equal(one.unit_of_row, other.unit_of_row)
+    np.testing.assert_array_equal(*(x.draw_weights(np.random.default_rng(0)) for x in (one, other)))

@@ -4,11 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from sandwich_stan.errors import EstimationError, OptionError, ProgramError, SandwichError
 from sandwich_stan.stats import thresholds
-from sandwich_stan.stats.design import Design, build_design
-from sandwich_stan.stats.labels import Codes
+from sandwich_stan.stats.dependence import by_cluster
+from sandwich_stan.stats.design import Design
+from sandwich_stan.stats.labels import Codes, Column
 from sandwich_stan.stats.multilevel.grouping import GroupFinder, Grouping
 from sandwich_stan.stats.multilevel.latent import Hints, estimated_latents, fixed_prior_latents, worth_probing
 from sandwich_stan.stats.multilevel.probe import Hierarchy, Probe
@@ -234,7 +236,9 @@ def _describe(design: Design, groupings: list[Grouping]) -> Design:
     keys = [
         f"{name} group" if names.count(name) == 1 else f"{name} {i + 1} group" for i, name in enumerate(names)
     ]
-    labels = {key: x.partition.of_row + 1 for key, x in zip(keys, groupings, strict=True)}
+    columns = [
+        Column(key, key, pd.Series(x.partition.of_row + 1)) for key, x in zip(keys, groupings, strict=True)
+    ]
     counted = " and ".join(f"{x.groups:,} groups of {x.name}" for x in groupings)
     description = (
         f"The unit is the outermost group: {counted}, taken as independent."
@@ -242,7 +246,7 @@ def _describe(design: Design, groupings: list[Grouping]) -> Design:
         else f"The units are {counted}: rows that share no group are taken as independent."
     )
     return replace(
-        build_design(design.rows, labels, cluster=list(labels)),
+        Design(*by_cluster(columns)),
         description=description,
         degrees_of_freedom=min(x.groups for x in groupings) - 1,
         frequency=design.frequency,
