@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import geometric_mean, median
 
+import speed_features
 import speed_work
 from speed_cases import Case, use_stock_cmdstan
 from speed_work import Bench, Timing
@@ -21,6 +22,8 @@ from speed_work import Bench, Timing
 KINDS = ("glm", "loop", "mixture", "ordinal")
 HELD_OUT = ("negative_binomial", "robust")
 LEAST_ESS_RATIO = 0.8
+# Tables of seconds, with no baseline.
+OTHER_TABLES = {"features": speed_features.features, "growth": speed_features.growth}
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ WORKS = {
     "held_out": Work(
         "The same, on programs not used for tuning", 0.6, speed_work.sampling, _both(HELD_OUT, 10_000), 0.3
     ),
+    "own_warmup": Work("At 100,000 rows, with `iter_warmup` left out on our side", None),
     "small": Work(
         "`ss.sample`: 1,000 rows, or multilevel",
         1.25,
@@ -66,6 +70,7 @@ WORKS = {
         ],
     ),
     "adjust": Work("`ss.adjust`, beside that plain sampling", 0.1),
+    "adjust_multilevel": Work("The same, multilevel", 0.25),
     "compare": Work("Two fits and `ss.compare`", 0.5, speed_work.comparing, [Case("glm_log_lik", 10_000)]),
     "optimize": Work(
         "`ss.optimize`",
@@ -103,7 +108,10 @@ def main() -> None:
         for case in WORKS[name].cases
         if name in options.work and case.rows == rows and case.program in (options.programs or [case.program])
     ]
-    extra = [Case("negative_binomial_log_lik", 1_000)] if "compare" in options.work else []
+    compared = (
+        ("glm_log_lik", "negative_binomial_log_lik") if {"compare", "features"} & {*options.work} else ()
+    )
+    extra = [Case(program, 1_000) for program in compared]
     speed_work.warm_up(bench, [*(case for _, case in plan), *extra])
 
     timings = _read(options.log)
@@ -123,11 +131,9 @@ def main() -> None:
                         print(json.dumps(asdict(timing)), file=log)
             if spent > options.patience:
                 break
-    print("\n".join(table(timings)))
-    if "scale" in options.work:
-        print("\n| `ss.optimize`, 20 parameters | Seconds | Peak GB, all processes |\n|---|---|---|")
-        for rows in (10_000, 100_000, 1_000_000):
-            print("| {:,} rows | {:.2f} | {:.2f} |".format(rows, *speed_work.footprint(rows)), flush=True)
+    print("\n".join(table(timings)), flush=True)
+    for name in (name for name in OTHER_TABLES if name in options.work):
+        print("", *OTHER_TABLES[name](bench), sep="\n", flush=True)
 
 
 def table(timings: Sequence[Timing]) -> Iterator[str]:
@@ -176,7 +182,7 @@ def _read(log: Path | None) -> list[Timing]:
 
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    works = [*(name for name, work in WORKS.items() if work.run), "scale"]
+    works = [*(name for name, work in WORKS.items() if work.run), *OTHER_TABLES]
     add = parser.add_argument
     add("--work", nargs="*", choices=works, default=works, help="the table's rows; none prints the log alone")
     add("--rows", nargs="+", type=int, choices=[1_000, 10_000, 100_000], default=[1_000, 10_000, 100_000])

@@ -1,6 +1,5 @@
 """Each piece of work that the speed benchmark times, beside its baseline. A call is one alternation."""
 
-import json
 import os
 import subprocess
 import sys
@@ -8,20 +7,19 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import arviz_base
 import arviz_stats
 import cmdstanpy
-import psutil
 from speed_cases import Case, stock_model
 
 import sandwich_stan as ss
 from sandwich_stan.stats.convergence import ess_bulk, ess_tail, r_hat
 
-_COMMAND = str(Path(sys.executable).with_name("sandwich-stan"))
+COMMAND = str(Path(sys.executable).with_name("sandwich-stan"))
 
 
 @dataclass(frozen=True)
@@ -55,38 +53,47 @@ class Bench:
 
 
 def sampling(bench: Bench, work: str, case: Case, seed: int) -> Iterator[Timing]:
-    """`ss.sample`, and for large single-level cases `ss.adjust` on the baseline's own fit."""
+    """`ss.sample`, and from 10,000 rows `ss.adjust` on the baseline's own fit."""
     data, model, arguments = case.data(), stock_model(case.path), bench.arguments(case, seed)
 
-    def ours() -> ss.SandwichFit:
-        fit = ss.sample(case.path, data, **arguments)
-        fit.summary(), fit.to_arviz()
-        return fit
+    def ours(work: str, **changes: Any) -> tuple[Timing, ss.SandwichFit]:
+        def run() -> ss.SandwichFit:
+            fit = ss.sample(case.path, data, **(arguments | changes))
+            fit.summary(), fit.to_arviz()
+            return fit
+
+        seconds, fit = bench.time(run)
+        return Timing(work, str(case), seconds, baseline, **_quality(fit, plain)), fit
 
     with tempfile.TemporaryDirectory() as folder:
         baseline, (plain, _) = bench.time(lambda: _plain(model, data, folder, arguments))
-        seconds, fit = bench.time(ours)
-        names = fit.record.variables.parameters
-        columns = [i for i, column in enumerate(plain.column_names) if column.partition("[")[0] in names]
-        sides = fit.columns(fit.posterior, names), plain.draws()[:, :, columns].swapaxes(0, 1)
-        divergences = fit.sample_stats["divergent__"].sum(), plain.divergences.sum()
-        # R-hat's chance excess over 1 goes as the inverse of the chains' length.
-        limit = 1 + 0.01 * 1000 / sides[0].shape[1]
-        bad = [
-            bool(r_hat(side).max() > limit or count) for side, count in zip(sides, divergences, strict=True)
-        ]
-        quality: dict[str, Any] = {
-            "bulk": tuple(float(ess_bulk(side).min()) for side in sides),
-            "tail": tuple(float(ess_tail(side).min()) for side in sides),
-            "unconverged": tuple(bad),
-        }
-        yield Timing(work, str(case), seconds, baseline, **quality)
+        timing, fit = ours(work)
+        yield timing
         if work == "log_lik":
             more, _ = bench.time(lambda: fit.to_arviz(adjusted=False).load())
-            yield Timing("in_memory", str(case), seconds + more, baseline, **quality)
-        if work in ("log_lik", "single"):
+            yield replace(timing, work="in_memory", ours=timing.ours + more)
+        if "iter_warmup" in arguments and case.program != "multilevel":
+            yield ours("own_warmup", iter_warmup=None)[0]
+        if case.rows >= 10_000:
             seconds, _ = bench.time(lambda: ss.adjust(plain, case.path, data, show_progress=False).summary())
-            yield Timing("adjust", str(case), seconds, baseline)
+            kind = "adjust_multilevel" if case.program == "multilevel" else "adjust"
+            yield Timing(kind, str(case), seconds, baseline)
+
+
+def _quality(fit: ss.SandwichFit, plain: cmdstanpy.CmdStanMCMC) -> dict[str, Any]:
+    names = fit.record.variables.parameters
+    columns = [i for i, column in enumerate(plain.column_names) if column.partition("[")[0] in names]
+    sides = fit.columns(fit.posterior, names), plain.draws()[:, :, columns].swapaxes(0, 1)
+    divergences = fit.sample_stats["divergent__"].sum(), plain.divergences.sum()
+    # R-hat's chance excess over 1 goes as the inverse of the chains' length.
+    limit = 1 + 0.01 * 1000 / sides[0].shape[1]
+    return {
+        "bulk": tuple(float(ess_bulk(side).min()) for side in sides),
+        "tail": tuple(float(ess_tail(side).min()) for side in sides),
+        "unconverged": tuple(
+            bool(r_hat(side).max() > limit or count) for side, count in zip(sides, divergences, strict=True)
+        ),
+    }
 
 
 def comparing(bench: Bench, work: str, case: Case, seed: int) -> Iterator[Timing]:
@@ -133,7 +140,7 @@ def starting(bench: Bench, work: str, case: Case, seed: int) -> Iterator[Timing]
 
     baseline = run(sys.executable, "-c", "import cmdstanpy")
     yield Timing(work, "import sandwich_stan", run(sys.executable, "-c", "import sandwich_stan"), baseline)
-    yield Timing(work, "sandwich-stan --help", run(_COMMAND, "--help"), baseline)
+    yield Timing(work, "sandwich-stan --help", run(COMMAND, "--help"), baseline)
 
 
 def from_the_shell(bench: Bench, work: str, case: Case, seed: int) -> Iterator[Timing]:
@@ -149,35 +156,12 @@ def from_the_shell(bench: Bench, work: str, case: Case, seed: int) -> Iterator[T
         )
         commands = (
             [sys.executable, "-c", script, str(stock_model(case.path).exe_file), data],
-            [_COMMAND, "sample", str(case.path), data, f"--chains={bench.chains}", f"--seed={seed}"],
+            [COMMAND, "sample", str(case.path), data, f"--chains={bench.chains}", f"--seed={seed}"],
         )
         baseline, seconds = (
             bench.time(lambda c=c: subprocess.run(c, check=True, capture_output=True))[0] for c in commands
         )
     yield Timing(work, str(case), seconds, baseline)
-
-
-def footprint(rows: int) -> tuple[float, float]:
-    """Seconds of `ss.optimize` on rows by 20, and the peak GB of a new Python and all its children."""
-    script = (
-        "import time, sandwich_stan as ss, speed_cases\n"
-        f"ss.optimize((small := speed_cases.Case('glm', 1000)).path, small.data())\n"
-        f"data = speed_cases.Case('glm', {rows}, parameters=20).data()\n"
-        "began = time.perf_counter()\n"
-        "ss.optimize(small.path, data, show_progress=False).summary()\n"
-        "print(time.perf_counter() - began)"
-    )
-    peak = 0
-    with psutil.Popen(
-        [sys.executable, "-c", script], cwd=Path(__file__).parent, stdout=subprocess.PIPE
-    ) as run:
-        while run.poll() is None:
-            try:
-                peak = max(peak, sum(p.memory_info().rss for p in [run, *run.children(recursive=True)]))
-            except psutil.NoSuchProcess:
-                continue
-            time.sleep(0.02)
-        return float(json.load(run.stdout)), peak / 1e9
 
 
 def warm_up(bench: Bench, cases: list[Case]) -> None:
