@@ -131,7 +131,7 @@ class Chart:
         return moved
 
 
-def spread(draws: Array, count: int) -> Array:
+def spread(draws: np.ndarray, count: int) -> np.ndarray:
     """At most `count` draws, evenly spaced."""
     return draws[np.linspace(0, len(draws) - 1, min(count, len(draws))).astype(np.int64)]
 
