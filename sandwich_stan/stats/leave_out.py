@@ -1,4 +1,4 @@
-"""Leaving out one unit at a time, by ArviZ's Pareto smoothed importance sampling (PSIS).
+"""Leaving out one unit at a time, by Pareto smoothed importance sampling (PSIS).
 
 A unit's *total* is the weighted sum of its rows' terms. Its score is the log of the predictive density of all
 its rows together, given the other units.
@@ -11,14 +11,11 @@ from importlib.metadata import version
 import numpy as np
 
 from sandwich_stan.stats.design import Design
-from sandwich_stan.stats.likelihood import Array, Mask
+from sandwich_stan.stats.likelihood import Array
+from sandwich_stan.stats.pareto import log_mean_exp
 
 # PSIS fits its tail to a fifth of the draws at most, and needs five there.
 FEWEST_DRAWS = 100
-# ArviZ takes a millisecond a unit. Beyond this many, units whose log weights all lie within EVEN_RANGE of one
-# another keep them raw: they have no heavy tail, and smoothing would move a score by less than 1e-5.
-ALWAYS_SMOOTHED = 2000
-EVEN_RANGE = 0.5
 
 
 def largest_pareto_k(draws: int) -> float:
@@ -35,44 +32,6 @@ def relative_efficiency(columns: Array) -> float:
     varying = columns[:, :, np.ptp(columns, axis=(0, 1)) > 0]
     sizes = array_stats.ess(varying, chain_axis=0, draw_axis=1, method="mean")
     return float(np.mean(sizes) / (columns.shape[0] * columns.shape[1]))
-
-
-def log_mean_exp(values: Array) -> Array:
-    """log(mean(exp(values))) along the last axis."""
-    top = values.max(axis=-1, keepdims=True)
-    top[~np.isfinite(top)] = 0
-    shifted = values - top
-    with np.errstate(divide="ignore"):
-        return np.log(np.exp(shifted, out=shifted).mean(axis=-1)) + top[..., 0]
-
-
-def worth_smoothing(ranges: Array) -> Mask:
-    """Which units to smooth, from the range (units,) of each one's log weights."""
-    return ~(ranges < min(EVEN_RANGE, np.sort(ranges)[-ALWAYS_SMOOTHED:][0]))
-
-
-def smoothed_log_weights(
-    removed: Array, efficiency: float, smooth: Mask | bool = True
-) -> tuple[Array, Array]:
-    """Normalised log weights (units, k) that take `removed` (units, k) from the log posterior, and Pareto k.
-
-    They stay raw, with k = 0, outside `smooth` and where there is no tail to fit, as for a constant term.
-    """
-    from arviz_stats.base import array_stats
-
-    draws = removed.shape[1]
-    log_weights, pareto_k = -removed, np.zeros(len(removed))
-    with np.errstate(invalid="ignore"):
-        log_weights -= log_mean_exp(log_weights)[:, None] + np.log(draws)
-    # ArviZ raises an error for a tail of equal values. It is at least this long, and of the least terms.
-    tail = min(draws // 5, int(3 * np.sqrt(draws / efficiency)))
-    chosen = np.flatnonzero(np.broadcast_to(smooth, len(removed)))
-    some = removed[chosen]
-    chosen = chosen[(some <= some.min(axis=1, keepdims=True) + 1e-12).sum(axis=1) < tail // 4]
-    if len(chosen):
-        with np.errstate(all="ignore"):
-            log_weights[chosen], pareto_k[chosen] = array_stats.psislw(removed[chosen], r_eff=efficiency)
-    return log_weights, np.where(np.isnan(pareto_k), np.inf, pareto_k)
 
 
 @dataclass(frozen=True)

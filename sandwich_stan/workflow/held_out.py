@@ -10,14 +10,8 @@ from tqdm import tqdm
 from sandwich_stan.errors import OptionError, ProgramError
 from sandwich_stan.reporting.verdicts import listing
 from sandwich_stan.results.draws import PosteriorResult
-from sandwich_stan.stats.leave_out import (
-    FEWEST_DRAWS,
-    Scoring,
-    largest_pareto_k,
-    relative_efficiency,
-    smoothed_log_weights,
-    worth_smoothing,
-)
+from sandwich_stan.stats.leave_out import FEWEST_DRAWS, Scoring, largest_pareto_k, relative_efficiency
+from sandwich_stan.stats.pareto import smoothed_log_weights
 from sandwich_stan.stats.predictive import pit_bounds
 from sandwich_stan.stats.thresholds import FIXED_EFFECTS_SHARE
 from sandwich_stan.workflow.executors import check_count
@@ -115,21 +109,17 @@ def importance_sample(
     efficiency = relative_efficiency(model.constrain(flat).reshape(*points.shape[:2], -1))
     scores, in_sample, pareto_k = np.empty((3, design.units))
     mean_terms, bounds = np.zeros(design.rows), np.empty((2, values))
-    lowest, highest = np.full(design.units, np.inf), np.full(design.units, -np.inf)
     with spill(design.units, np.float64) as totals, spill(values, np.int8) as signs:
         for block in blocks(count, design.rows):
             terms = model.terms(flat[block])
             mean_terms += terms.sum(axis=0) / count
-            held = scoring.totals(terms)
-            lowest, highest = np.minimum(lowest, held.min(axis=1)), np.maximum(highest, held.max(axis=1))
-            totals.append(held)
+            totals.append(scoring.totals(terms))
         for some in observations.signs(flat):
             signs.append(some)
-        smooth = worth_smoothing((highest - lowest) * power / scoring.copies)
         for units in blocks(design.units, count):
             held = totals.read(units)
             log_weights, pareto_k[units] = smoothed_log_weights(
-                scoring.removed(held, units, power), efficiency, smooth[units]
+                scoring.removed(held, units, power), efficiency
             )
             scores[units] = scoring.scores(held, units, log_weights)
             in_sample[units] = scoring.scores(held, units)

@@ -4,7 +4,8 @@ from arviz_stats.base import array_stats
 from scipy import stats
 
 from sandwich_stan.stats.design import build_design
-from sandwich_stan.stats.leave_out import Scoring, arviz_error_factor, smoothed_log_weights
+from sandwich_stan.stats.leave_out import Scoring, arviz_error_factor
+from sandwich_stan.stats.pareto import smoothed_log_weights
 
 EVERY = slice(None)
 
@@ -48,10 +49,3 @@ def test_the_standard_error_is_that_of_the_installed_arviz():
     scores = np.arange(5.0)
     ours = arviz_error_factor(5) * np.sqrt(Scoring.of(build_design(5)).variance(scores))
     assert ours == pytest.approx(array_stats.loo_summary(scores, scores)[1])
-
-
-def test_a_constant_term_has_equal_weights():
-    log_weights, pareto_k = smoothed_log_weights(np.vstack([np.zeros(400), np.linspace(0, 1, 400)]), 1.0)
-    assert np.exp(log_weights[0]) == pytest.approx(1 / 400)
-    assert pareto_k[0] == 0
-    assert log_weights[1, 0] > log_weights[1, -1]

@@ -1,4 +1,3 @@
-from dataclasses import replace
 
 import arviz_stats
 import numpy as np
@@ -9,7 +8,6 @@ from scipy import stats
 
 import sandwich_stan as ss
 from sandwich_stan.errors import OptionError, SandwichWarning, StorageError
-from sandwich_stan.stats import leave_out
 
 RUN = {"seed": 1, "chains": 2}
 
@@ -40,14 +38,6 @@ def test_independent_rows_agree_with_arviz(fits):
     assert table["dse"].tolist() == pytest.approx([0, np.sqrt(300 * difference.var())])
     assert table.loc["poisson", "p_vuong"] < 0.001
     assert table["warnings"].tolist() == ["", ""]
-
-
-def test_leaving_even_weights_raw_changes_next_to_nothing(fits, monkeypatch):
-    smoothed = fits["poisson"].assess()
-    monkeypatch.setattr(leave_out, "ALWAYS_SMOOTHED", 10)
-    screened = replace(fits["poisson"]).assess()
-    assert (screened.pareto_k == 0).sum() > 100
-    assert screened.elpd == pytest.approx(smoothed.elpd, abs=1e-4)
 
 
 def test_tic_agrees_with_statsmodels(fits, counts):

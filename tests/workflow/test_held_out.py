@@ -3,12 +3,12 @@
 import tracemalloc
 from dataclasses import replace
 
+import arviz_stats
 import numpy as np
 import pandas as pd
 import pytest
 
 import sandwich_stan as ss
-from sandwich_stan.stats import leave_out
 from sandwich_stan.workflow import held_out, spill
 
 
@@ -59,7 +59,6 @@ def fits():
 @pytest.mark.parametrize("work", [compare, check, check_new_data])
 def test_no_call_holds_every_draws_terms(fits, work, monkeypatch):
     monkeypatch.setattr(spill, "BLOCK_NUMBERS", 100_000)
-    monkeypatch.setattr(leave_out, "ALWAYS_SMOOTHED", 10)  # ArviZ is slow under tracemalloc.
     work(replace(fits[500]))  # So that imports are not counted.
     peaks = {}
     for rows, fit in fits.items():
@@ -72,3 +71,9 @@ def test_no_call_holds_every_draws_terms(fits, work, monkeypatch):
     # The terms would take 8 bytes for each row and draw, and the replicates' signs 1.
     assert peaks[5_000] - peaks[500] < 1 * 4_500 * 2_000
     assert peaks[5_000] < 12 * peaks[500]
+
+
+def test_thousands_of_units_are_all_smoothed_as_arviz_would(fits):
+    ours, theirs = fits[5_000].assess(), arviz_stats.loo(fits[5_000].to_arviz(adjusted=False), pointwise=True)
+    assert ours.elpd == pytest.approx(theirs.elpd, abs=1e-7)
+    np.testing.assert_allclose(ours.pareto_k, theirs.pareto_k, atol=1e-7)
