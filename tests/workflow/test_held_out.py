@@ -75,5 +75,5 @@ def test_no_call_holds_every_draws_terms(fits, work, monkeypatch):
 
 def test_thousands_of_units_are_all_smoothed_as_arviz_would(fits):
     ours, theirs = fits[5_000].assess(), arviz_stats.loo(fits[5_000].to_arviz(adjusted=False), pointwise=True)
-    assert ours.elpd == pytest.approx(theirs.elpd, abs=1e-7)
+    np.testing.assert_allclose(ours.elpd, theirs.elpd_i, atol=1e-10)
     np.testing.assert_allclose(ours.pareto_k, theirs.pareto_k, atol=1e-7)
