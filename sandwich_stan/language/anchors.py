@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
-from sandwich_stan.language.flow import Flow
+from sandwich_stan.language.flow import Flow, counters_in
 from sandwich_stan.language.outcomes import Outcome
 
 
@@ -25,13 +25,11 @@ def _factors(value: s.Expression | None) -> Iterator[s.Expression]:
 class Anchors:
     def __init__(self, flow: Flow, outcomes: Mapping[str, Outcome]) -> None:
         self.flow, self.scope, self.outcomes = flow, flow.scope, outcomes
-        self.sizes = {
-            flow.size_text(self.scope.declared[name].shape[0]): name for name in reversed(list(outcomes))
-        }
+        self.sizes = {flow.length_text(name): name for name in reversed(list(outcomes))}
 
     def from_loop(self, term: s.Term, around: s.Body, *, plain: bool = False) -> s.Expression | None:
         """The outcome that the same pass of a loop reads. With `plain`, its indices must be counters."""
-        counters = {loop.variable for loop in around if isinstance(loop, s.For)}
+        counters = counters_in(around)
         for position in reversed(range(len(around))):
             loop = around[position]
             if not isinstance(loop, s.For):
@@ -99,8 +97,7 @@ class Anchors:
                 yield from self._walk(child)
 
     def _aligned(self, name: str) -> str | None:
-        shape = self.scope.declared[name].shape if name in self.scope.declared else ()
-        return self.sizes.get(self.flow.size_text(shape[0])) if shape else None
+        return self.sizes.get(self.flow.length_text(name))
 
     def from_count(self, term: s.Term) -> s.Expression | None:
         """The outcome whose number of rows multiplies the term, as in `-N * log(sigma)`."""

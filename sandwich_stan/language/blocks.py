@@ -7,7 +7,7 @@ from sandwich_stan.language.parser import code
 from sandwich_stan.language.scope import Scope
 
 
-def has_effects(call: s.Call) -> bool:
+def _has_effects(call: s.Call) -> bool:
     return call.function.endswith(("_lp", "_jacobian"))
 
 
@@ -24,7 +24,7 @@ def _checkable(scope: Scope, sized: s.Sized) -> bool:
 def can_move(scope: Scope, transformed: s.Body) -> bool:
     """Whether the block means the same inside the model block."""
     checked = all(_checkable(scope, item.sized) for item in transformed if isinstance(item, s.Declare))
-    return checked and not any(map(has_effects, s.find(transformed, s.Call)))
+    return checked and not any(map(_has_effects, s.find(transformed, s.Call)))
 
 
 def without_constraints(body: s.Body) -> s.Body:
@@ -54,7 +54,7 @@ def without_effects(body: s.Body) -> s.Body:
 
     def drop(statement: s.Statement) -> s.Body | None:
         adds = isinstance(statement, s.Sample | s.Increment)
-        return () if adds or (isinstance(statement, s.Invoke) and has_effects(statement.call)) else None
+        return () if adds or (isinstance(statement, s.Invoke) and _has_effects(statement.call)) else None
 
     return s.expand(body, drop)
 

@@ -1,17 +1,15 @@
 """Decides whether each summand of the target is prior or likelihood, and says so where it cannot."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
 from sandwich_stan.language.anchors import Anchors
-from sandwich_stan.language.flow import Flow, guard_of
-from sandwich_stan.language.kernels import Kernel
+from sandwich_stan.language.flow import Flow, guard_of, loops_in
+from sandwich_stan.language.handwritten import HandWritten
 from sandwich_stan.language.outcomes import Outcome, is_prior_density, is_spatial_prior
-from sandwich_stan.language.printing import value_of
-from sandwich_stan.language.types import INT
 
 Role = Literal["prior", "likelihood", "joint", "hidden", "doubt"]
 
@@ -34,14 +32,8 @@ class Classifier:
     def __init__(self, flow: Flow, outcomes: Mapping[str, Outcome], around: Mapping[s.Term, s.Body]) -> None:
         self.flow, self.scope, self.outcomes, self.around = flow, flow.scope, outcomes, around
         self.anchors = Anchors(flow, outcomes)
-        sides = (
-            side
-            for name, block in self.scope.block.items()
-            if block == "parameters"
-            for side in self.scope.declared[name].shape
-        )
-        self.parameter_sizes = {name for side in sides for name in flow.variables(side, summaries=True)}
-        self.by_hand = not any(outcome.family for outcome in outcomes.values())
+        self.hand_written = HandWritten(flow, self.anchors.sizes, around)
+        self.has_no_density = not any(outcome.family for outcome in outcomes.values())
 
     def _reads(self, node: s.Node) -> bool:
         return self.flow.reads(node, self.outcomes)
@@ -51,7 +43,7 @@ class Classifier:
 
     def judge(self, term: s.Term) -> Verdict:
         core, around = term.core, self.around[term]
-        if isinstance(core, s.Call) and densities.is_probability(core):
+        if densities.is_probability(core):
             if self._reads(core.arguments[0]):
                 return Verdict("likelihood")
             if self.flow.parameters(core.arguments[0]):
@@ -74,7 +66,7 @@ class Classifier:
     def place(self, term: s.Term) -> Verdict:
         """The verdict on a term that is known to be likelihood."""
         core, around = term.core, self.around[term]
-        if isinstance(core, s.Call) and densities.is_probability(core) and self._reads(core.arguments[0]):
+        if densities.is_probability(core) and self._reads(core.arguments[0]):
             return Verdict("likelihood")
         own = self._reads(term) or self._steered(around)
         anchor = self.anchors.from_loop(term, around, plain=own)
@@ -91,26 +83,23 @@ class Classifier:
         calls = [call for call in self.flow.probabilities(term.core) if self.flow.parameters(call)]
         return bool(calls) and all(is_prior_density(self.flow, call) for call in calls)
 
-    def _parameters(self, node: s.Node) -> set[str]:
-        return {name for part in s.find(node, s.Name) for name in self.flow.parameters(part)}
-
     def _judge_beside_rows(self, term: s.Term) -> Verdict:
         """A term that reads no outcome, in a loop that does. The loop may hold priors too."""
-        loop = next(item for item in reversed(self.around[term]) if isinstance(item, s.For))
-        beside, own = list(s.find(loop, s.Term)), self._parameters(term)
+        loop = loops_in(self.around[term])[-1]
+        beside, own = list(s.find(loop, s.Term)), self.flow.parameters_named(term)
         if self._normalises_prior(term, beside) and not self._normalises_likelihood(term):
             return PRIOR
         if own and not self.flow.probabilities(term.core) and not self.flow.containers(term):
             priors = [other for other in beside if is_prior_density(self.flow, other.core)]
             jeffreys = any(map(self._is_plain_likelihood, beside)) and self._is_jeffreys(term)
-            if jeffreys or any(own <= self._parameters(other) for other in priors):
+            if jeffreys or any(own <= self.flow.parameters_named(other) for other in priors):
                 return Verdict("doubt", "reads no outcome, and may be part of a prior in the same loop")
         return self.place(term)
 
     def _is_plain_likelihood(self, term: s.Term) -> bool:
         """Whether it is one of Stan's own densities of data, which needs no Jacobian."""
         core = term.core
-        if not isinstance(core, s.Call) or not densities.is_density(core) or self.scope.overload(core):
+        if not densities.is_density(core) or self.scope.overload(core):
             return False
         return self._reads(core.arguments[0]) and not self.flow.parameters(core.arguments[0])
 
@@ -128,9 +117,9 @@ class Classifier:
         if self.scope.block.get(name) != "parameters" or not self.scope.declared[name].shape:
             return False
 
-        def signature(call: s.Call) -> tuple[str, set[str]]:
+        def signature(call: s.Call) -> tuple[str, frozenset[str]]:
             plain = densities.without_glm(call)
-            return densities.family(plain), set().union(*map(self._parameters, plain.arguments[1:]))
+            return densities.family(plain), self.flow.parameters_named(plain.arguments[1:])
 
         bounds = [bound for bound in self.scope.declared[name].bounds if bound.keyword in ("lower", "upper")]
         family, given = signature(core)
@@ -148,38 +137,17 @@ class Classifier:
             )
         if self._reads(term) or self._steered(self.around[term]):
             return Verdict("doubt", "has parameters as its variate, but reads single outcomes")
-        if name := self._foreign_data(core.arguments[0], contrasts=densities.is_density(core)):
+        if name := self.hand_written.foreign_data(core.arguments[0], contrasts=densities.is_density(core)):
             return Verdict("doubt", f"has both parameters and the data {name} in its variate")
         return PRIOR
 
-    def _foreign_data(self, value: s.Node, *, contrasts: bool, steering: bool = False) -> str | None:
-        """A data container in `value` that may be an outcome, since it is not sized like the parameters.
-
-        With `contrasts`, a matrix with a column for each parameter may state a prior on their combinations.
-        """
-        flow, declared = self.flow, self.scope.declared
-        parameters = self._parameters(value)
-        own = {flow.size_text(side) for name in parameters for side in declared[name].shape}
-        for node in flow.reach(value, steering=steering, until_fixed=True):
-            if isinstance(node, s.Name) and flow.is_fixed(node.name) and declared[node.name].shape:
-                first, *others = map(flow.size_text, declared[node.name].shape)
-                if first not in own and (
-                    first in self.anchors.sizes or not contrasts or own.isdisjoint(others)
-                ):
-                    return node.name
-        return None
-
-    def _size(self, name: str) -> str:
-        shape = self.scope.declared[name].shape
-        return self.flow.size_text(shape[0]) if shape else ""
-
     def _has_latent_rows(self, value: s.Expression) -> bool:
-        return any(self._size(name) in self.anchors.sizes for name in self.flow.parameters(value))
+        return any(self.flow.length_text(name) in self.anchors.sizes for name in self.flow.parameters(value))
 
     def _judge_stray(self, term: s.Term) -> Verdict:
         """A term that neither reads an outcome nor stands beside one."""
         flow, core = self.flow, term.core
-        varies = any(flow.parameters(name) for name in s.find(term, s.Name))
+        varies = flow.parameters_named(term)
         calls = [call for call in flow.probabilities(core) if flow.parameters(call)]
         if varies and set(flow.containers(term, steering=True, summaries=True)) & set(self.outcomes):
             return Verdict("doubt", "reads the outcome through a summary, such as a sum over the rows")
@@ -190,10 +158,10 @@ class Classifier:
         placed = self.place(term)
         if not varies:
             # A constant changes no interval, but the pointwise log-likelihood needs its own.
-            own = placed.role == "likelihood" and self.by_hand and not flow.probabilities(core)
+            own = placed.role == "likelihood" and self.has_no_density and not flow.probabilities(core)
             return placed if own else PRIOR
         if placed.role == "likelihood":
-            if calls or (self.by_hand and (flow.containers(term) or not self._has_latent_rows(core))):
+            if calls or (self.has_no_density and (flow.containers(term) or not self._has_latent_rows(core))):
                 return placed
             return Verdict("doubt", "has a part for each row, but reads no outcome")
         if calls and not self.outcomes:
@@ -202,10 +170,11 @@ class Classifier:
             return Verdict(
                 "doubt", "is the probability of a single fixed value, which may be data or a prior"
             )
-        loops = [loop for loop in self.around[term] if isinstance(loop, s.For)]
+        loops = loops_in(self.around[term])
         if loops and self._reads(loops[-1]) and loops[-1].variable not in flow.variables(term, steering=True):
             return Verdict("doubt", "is repeated for each group of rows, but reads no outcome")
-        return self._judge_by_hand(term)
+        doubt = self.hand_written.doubt(term)
+        return Verdict("doubt", doubt) if doubt else PRIOR
 
     def _normalises(self, term: s.Term, stated: Iterable[s.Term]) -> bool:
         """Whether it is the tail probability of a truncated distribution that one of these terms states."""
@@ -224,66 +193,3 @@ class Classifier:
 
     def _normalises_likelihood(self, term: s.Term) -> bool:
         return self._normalises(term, filter(self._is_plain_likelihood, self.around))
-
-    def _count_in(self, term: s.Term) -> str | None:
-        """An integer of the data that the term reads or is repeated by, and that sizes no parameter."""
-        flow, scope = self.flow, self.scope
-        used = flow.variables(term, steering=True)
-        repeats = (
-            loop.over for loop in self.around[term] if isinstance(loop, s.For) and loop.variable not in used
-        )
-        for node in (node for part in (term, *repeats) for node in self._numbers_in(part)):
-            if isinstance(node, s.Name) and flow.is_fixed(node.name) and scope.type_of(node) == INT:
-                roots = flow.sources.intersection(flow.variables(node, steering=True, summaries=True))
-                if not roots <= self.parameter_sizes:
-                    return node.name
-        return None
-
-    def _numbers_in(self, term: s.Node) -> Iterator[s.Node]:
-        """What flows into the term, through constants such as `N / 2.0` but not through summaries of data."""
-        for node in self.flow.reach(term):
-            yield node
-            if self.flow.is_summary(node) and not self.flow.containers(node, summaries=True):
-                yield from self.flow.reach(node, summaries=True)
-
-    def _judge_by_hand(self, term: s.Term) -> Verdict:
-        """A hand-written prior or Jacobian, unless it reads data that no prior would."""
-        flow = self.flow
-        sizes = (node for node in self._numbers_in(term) if isinstance(node, s.Name | s.Call))
-        if any(flow.size_text(node) in self.anchors.sizes for node in sizes):
-            return Verdict("doubt", "reads the number of rows, but no outcome")
-        penalty = any(call.function in ("square", "abs", "quad_form") for call in s.find(term.core, s.Call))
-        if name := self._foreign_data(term, contrasts=penalty, steering=True):
-            return Verdict("doubt", f"reads the data {name}, but is not a density of them")
-        if name := self._count_in(term):
-            return Verdict("doubt", f"reads the integer {name}, which may count rows")
-        if name := self._datum_in(term) or self._binary_datum(term):
-            return Verdict(
-                "doubt",
-                f"is written by hand and reads {name}, which may be a datum that it models or a count of "
-                "rows. If it is a prior, write it with `~`",
-            )
-        return PRIOR
-
-    def _datum_in(self, term: s.Term) -> str | None:
-        """Data that the term reads other than as a prior's hyperparameter."""
-        flow, stated, logged = self.flow, set[str](), set[str]()
-        for other, around in self.around.items():
-            match other.core:
-                case s.Call(_, (variate, *_)) if is_prior_density(flow, other.core):
-                    stated |= flow.parameters(variate)
-                case s.Call("log", (inner,)) if around == self.around[term]:
-                    if not any(map(flow.is_fixed, flow.variables(other))):
-                        logged |= flow.parameters(inner)
-        kernel = Kernel(flow, self.parameter_sizes, flow.parameters(term), stated, logged)
-        return next(kernel.modelled_data(value_of(term)), None)
-
-    def _binary_datum(self, term: s.Term) -> str | None:
-        """The data that choose between `log(p)` and `log1m(p)`, where the term is the second."""
-        match term.core, self.around[term][-1:]:
-            case s.Call("log1m" | "log1m_inv_logit") | s.Call("log", (s.Binary("-", s.Literal()),)), (
-                s.If() as branch,
-            ):
-                if branch.otherwise and len(branch.body) == len(branch.otherwise) == 1:
-                    return next(filter(self.flow.is_fixed, self.flow.variables(branch.condition)), None)
-        return None

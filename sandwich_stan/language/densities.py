@@ -1,6 +1,7 @@
 """What the library knows of Stan's distributions: their suffixes, their events and their `_glm` forms."""
 
 from dataclasses import replace
+from typing import TypeGuard
 
 from sandwich_stan.language import syntax as s
 
@@ -36,13 +37,18 @@ _GLMS = {
 }
 
 
-def is_density(node: s.Node) -> bool:
+def is_density(node: s.Node) -> TypeGuard[s.Call]:
     return isinstance(node, s.Call) and node.function.endswith(_DENSITY_SUFFIXES)
 
 
-def is_probability(node: s.Node) -> bool:
+def is_probability(node: s.Node) -> TypeGuard[s.Call]:
     """Whether it is a density or a tail probability."""
     return isinstance(node, s.Call) and node.function.endswith(_DENSITY_SUFFIXES + _TAIL_SUFFIXES)
+
+
+def modelled(core: s.Expression) -> s.Expression:
+    """The variate of a probability, or the whole of anything else."""
+    return core.arguments[0] if is_probability(core) else core
 
 
 def family(call: s.Call) -> str:

@@ -23,7 +23,7 @@ def scalar_value(term: s.Term) -> s.Expression:
 
 def _event_ranks(scope: Scope, core: s.Expression) -> tuple[int, ...] | None:
     """For one of Stan's own vectorised log probabilities, its arguments' ranks in one event."""
-    if not isinstance(core, s.Call) or not densities.is_probability(core) or core.function.endswith("_cdf"):
+    if not densities.is_probability(core) or core.function.endswith("_cdf"):
         return None
     if scope.overload(core):
         return None
@@ -92,7 +92,7 @@ class Elements:
 
 def _prepared(scope: Scope, term: s.Term) -> tuple[s.Term, tuple[int, ...] | None, int]:
     """The term without `_glm`, its event ranks, and the number of loops that its elements need."""
-    if isinstance(term.core, s.Call) and densities.is_density(term.core) and not scope.overload(term.core):
+    if densities.is_density(term.core) and not scope.overload(term.core):
         term = replace(term, core=densities.without_glm(term.core))
     ranks = _event_ranks(scope, term.core)
     if ranks is None or not isinstance(term.core, s.Call):

@@ -1,7 +1,7 @@
 """Which data and parameters reach an expression. The order of assignments is ignored."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
@@ -24,6 +24,10 @@ def loops_in(around: s.Body) -> list[s.For]:
     return [statement for statement in around if isinstance(statement, s.For)]
 
 
+def counters_in(around: s.Body) -> set[str]:
+    return {loop.variable for loop in loops_in(around)}
+
+
 class Flow:
     """`sources` are variables that count as given, like data, whatever assigns them.
 
@@ -42,9 +46,8 @@ class Flow:
         for statement, around in s.nested(body):
             for name in set(s.written(statement)) - self.sources:
                 if in_loop(around):
-                    (self.declared_in_loop if isinstance(statement, s.Declare) else self.set_in_loop).add(
-                        name
-                    )
+                    looped = self.declared_in_loop if isinstance(statement, s.Declare) else self.set_in_loop
+                    looped.add(name)
                 if (value := getattr(statement, "value", None)) is not None:
                     self.values[name].append(value)
                     self.guards[name].extend(filter(None, map(guard_of, around)))
@@ -88,24 +91,22 @@ class Flow:
             if stop is not None and stop(node):
                 continue
             yield node
-            following: list[s.Node]
-            if (isinstance(node, s.Call) and node.function in SIZE_FUNCTIONS) or (
-                not summaries and self.is_summary(node)
-            ):
-                following = []
-            elif isinstance(node, s.Name):
-                following = [*self.values[node.name], *(self.guards[node.name] if steering else ())]
-                following = (
-                    [] if node.name in seen or (until_fixed and self.is_fixed(node.name)) else following
-                )
+            if isinstance(node, s.Call) and node.function in SIZE_FUNCTIONS:
+                continue
+            if not summaries and self.is_summary(node):
+                continue
+            following: Iterable[s.Node] = ()
+            if isinstance(node, s.Name):
+                if node.name not in seen and not (until_fixed and self.is_fixed(node.name)):
+                    following = [*self.values[node.name], *(self.guards[node.name] if steering else ())]
                 seen.add(node.name)
             elif isinstance(node, s.Index) and not steering:
                 following = [node.base]
             elif isinstance(node, s.Call) and node.function in _SLICING_FUNCTIONS and not steering:
                 following = [node.arguments[0]]
             else:
-                following = list(s.children(node))
-            stack.extend(reversed(following))
+                following = s.children(node)
+            stack.extend(reversed(list(following)))
 
     def variables(self, start: s.Node, *, steering: bool = False, summaries: bool = False) -> list[str]:
         nodes = self.reach(start, steering=steering, summaries=summaries)
@@ -117,10 +118,14 @@ class Flow:
             self._parameters[value] = frozenset(n for n in names if self.scope.block.get(n) == "parameters")
         return self._parameters[value]
 
+    def parameters_named(self, tree: s.Node | tuple[s.Node, ...]) -> frozenset[str]:
+        """Like `parameters`, but also those of which only the size is read."""
+        return frozenset().union(*map(self.parameters, s.find(tree, s.Name)))
+
     def containers(self, start: s.Node, *, steering: bool = False, summaries: bool = False) -> list[str]:
         """The data containers that `start` reads."""
         names = self.variables(start, steering=steering, summaries=summaries)
-        return [name for name in names if name in self.sources and self.scope.declared[name].type.rank]
+        return [name for name in names if name in self.sources and self.scope.declared_rank(name)]
 
     def lists_in(self, index: s.Node | tuple[s.Node, ...]) -> set[str]:
         """The data containers that an index names."""
@@ -132,9 +137,7 @@ class Flow:
 
     def probabilities(self, start: s.Node) -> list[s.Call]:
         """The densities and tail probabilities that flow into `start`."""
-        return [
-            node for node in self.reach(start) if isinstance(node, s.Call) and densities.is_probability(node)
-        ]
+        return list(filter(densities.is_probability, self.reach(start)))
 
     def size_text(self, size: s.Expression) -> str:
         """One spelling for sizes that are equal by declaration, such as `rows(y)` and `N`."""

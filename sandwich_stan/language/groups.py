@@ -5,23 +5,21 @@ from dataclasses import replace
 
 from sandwich_stan.language import syntax as s
 from sandwich_stan.language.elements import Elements
+from sandwich_stan.language.flow import loops_in
 from sandwich_stan.language.shadows import Tracer
 
 
 def _reads_a_group(tracer: Tracer, elements: Elements, around: s.Body) -> bool:
     """Whether it is one term for several rows, picked by a loop that does not itself run over the rows."""
     flow, scope = tracer.flow, tracer.scope
-    loops = [loop for loop in around if isinstance(loop, s.For)]
+    loops = loops_in(around)
     if elements.slots.rank or not loops:
         return False
-    rows = {flow.size_text(scope.declared[name].shape[0]) for name in tracer.outcomes}
-    if any(flow.size_text(part) in rows for loop in loops for part in s.find(loop.over, s.Expression)):
+    if any(flow.runs_over(loop, tracer.row_sizes) for loop in loops):
         return False
 
     def holds_rows(value: s.Expression) -> bool:
-        return str(value) in tracer.traced and any(
-            flow.size_text(side) in rows for side in scope.declared[str(value)].shape[:1]
-        )
+        return str(value) in tracer.traced and flow.length_text(str(value)) in tracer.row_sizes
 
     # Beside one row of the outcome, a slice holds that row's lags.
     for use in s.find(elements.term, s.Index):
@@ -75,5 +73,5 @@ def gather_groups(
             if _are_adjacent(whole, term, around[whole][-1]):
                 depth = 0 if own.shared else own.depth
                 elements[term] = replace(own, slots=elements[whole].slots, depth=depth, shared=False)
-            elif any(map(flow.parameters, s.find(term, s.Name))):
+            elif flow.parameters_named(term):
                 yield whole

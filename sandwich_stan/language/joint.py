@@ -5,7 +5,7 @@ from itertools import combinations
 from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
 from sandwich_stan.language.classify import Verdict
-from sandwich_stan.language.flow import in_loop
+from sandwich_stan.language.flow import counters_in, in_loop, loops_in
 from sandwich_stan.language.inlining import obstacle
 from sandwich_stan.language.shadows import Shadow, Tracer
 
@@ -30,7 +30,7 @@ def refusal(tracer: Tracer, term: s.Term, slots: Shadow, around: s.Body, body: s
 def _spans_rows(tracer: Tracer, term: s.Term, slots: Shadow, body: s.Body) -> bool:
     """Whether one term stands for many rows."""
     # A spatial lag, `y ~ normal(rho * W * y, sigma)`, has one variate a row but mixes the rows in its mean.
-    given = term.core.arguments if isinstance(term.core, s.Call) and densities.is_density(term.core) else ()
+    given = term.core.arguments if densities.is_density(term.core) else ()
     if slots.pooled or any(shadow.pooled for shadow in map(tracer.trace, given) if shadow):
         return True
     carried: set[str] = set()
@@ -50,26 +50,19 @@ def _pairs_rows(tracer: Tracer, term: s.Term, around: s.Body) -> bool:
 
     Each row then enters many terms, which are not independent however they are summed.
     """
-    flow, core = tracer.flow, term.core
-    modelled = core.arguments[0] if isinstance(core, s.Call) and densities.is_probability(core) else core
-    counters = {loop.variable for loop in around if isinstance(loop, s.For)}
+    flow, counters = tracer.flow, counters_in(around)
     uses = [
         node
-        for node in flow.reach(modelled, until_fixed=True)
+        for node in flow.reach(densities.modelled(term.core), until_fixed=True)
         if isinstance(node, s.Index) and str(node.base) in tracer.traced and flow.is_fixed(str(node.base))
     ]
 
-    if _loops_meet(tracer, core, counters):
-        return True
-
-    def lists(index: s.Expression) -> set[str]:
-        return {name for name in s.names_in(index) if flow.is_fixed(name) and flow.scope.rank(s.Name(name))}
-
     def differ(first: s.Expression, second: s.Expression) -> bool:
-        drivers = (lists(first), lists(second)), (s.names_in(first) & counters, s.names_in(second) & counters)
-        return any(one and other and one.isdisjoint(other) for one, other in drivers)
+        lists = flow.lists_in(first), flow.lists_in(second)
+        loops = s.names_in(first) & counters, s.names_in(second) & counters
+        return any(one and other and one.isdisjoint(other) for one, other in (lists, loops))
 
-    return any(
+    return _loops_meet(tracer, term.core, counters) or any(
         str(a.base) == str(b.base) and all(map(differ, a.indices, b.indices))
         for a, b in combinations(uses, 2)
     )
@@ -84,7 +77,7 @@ def _loops_meet(tracer: Tracer, core: s.Expression, counters: set[str]) -> bool:
             picked.setdefault(name, []).append(s.names_in(node.indices) & counters)
     if any(a and b and a.isdisjoint(b) for uses in picked.values() for a, b in combinations(uses, 2)):
         return True
-    variate = core.arguments[0] if isinstance(core, s.Call) and densities.is_probability(core) else core
+    variate = densities.modelled(core)
     sums = (node for node in s.find(variate, s.Binary) if node.operator in ("+", "-"))
     sides = (side for node in sums for side in (node.left, node.right))
     return bool(scope.rank(variate)) and any(any(picked.get(str(side), ())) for side in sides)
@@ -92,14 +85,11 @@ def _loops_meet(tracer: Tracer, core: s.Expression, counters: set[str]) -> bool:
 
 def _sums_a_risk_set(tracer: Tracer, term: s.Term, around: s.Body) -> bool:
     """Whether it holds a total of relative risks that grows along the rows, as in Cox's model."""
-    flow, scope = tracer.flow, tracer.scope
+    flow = tracer.flow
     if flow.probabilities(term.core):
         return False
-    rows = {flow.size_text(scope.declared[name].shape[0]) for name in tracer.outcomes}
-    loops = [loop for loop in around if isinstance(loop, s.For)]
-    counters = {
-        loop.variable for loop in loops if rows & set(map(flow.size_text, s.find(loop.over, s.Expression)))
-    }
+    loops = loops_in(around)
+    counters = {loop.variable for loop in loops if flow.runs_over(loop, tracer.row_sizes)}
     # Totals that one pass of the loop hands to the next.
     steps = [item for loop in loops if loop.variable in counters for item in s.find(loop, s.Assign)]
     resets = {str(x.target) for x in steps if x.operator == "=" and str(x.target) not in s.names_in(x.value)}
@@ -117,7 +107,7 @@ def _sums_a_risk_set(tracer: Tracer, term: s.Term, around: s.Body) -> bool:
         match node:
             case s.Index(s.Name(name), (s.Span(first, last), *_)):
                 moving = sum(bool(end and s.names_in(end) & counters) for end in (first, last))
-                return moving == 1 and flow.size_text(scope.declared[name].shape[0]) in rows
+                return moving == 1 and flow.length_text(name) in tracer.row_sizes
         return False
 
     for node in flow.reach(term):

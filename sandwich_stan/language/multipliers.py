@@ -19,16 +19,12 @@ def multipliers(
     """For each term of the likelihood, the data containers that multiply it or that count its repeats."""
     found = {term: [*_factors_of(flow, outcomes, term), *_repeats(flow, term, terms[term])] for term in terms}
     # With no density to name the outcome, the counts may have been taken for it. Then they multiply all.
-    varying = [term for term in terms if any(map(flow.parameters, s.find(term, s.Name)))]
-    for name in (name for name in outcomes if _rank(flow, name) == 1):
+    varying = [term for term in terms if flow.parameters_named(term)]
+    for name in (name for name in outcomes if flow.scope.declared_rank(name) == 1):
         if all(_is_multiple_of(flow, term, name) for term in varying):
             for term in varying:
                 found[term].append(name)
     return found
-
-
-def _rank(flow: Flow, name: str) -> int:
-    return flow.scope.declared[name].type.rank
 
 
 def _factors(value: s.Expression) -> list[s.Expression]:
@@ -54,7 +50,7 @@ def _factors_of(flow: Flow, outcomes: Collection[str], term: s.Term) -> Iterator
             fixed = (part for part in _factors(factor) if not inner.parameters(part))
             for name in (name for part in fixed for name in inner.containers(part)):
                 # Without a density, data that multiply a difference may be a covariate or the outcome itself.
-                if has_density or (name not in outcomes and _rank(flow, name) == 1):
+                if has_density or (name not in outcomes and flow.scope.declared_rank(name) == 1):
                     yield name
 
 

@@ -1,11 +1,12 @@
 """Finds the data that a program models."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
-from sandwich_stan.language.flow import Flow
+from sandwich_stan.language.flow import Flow, counters_in
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,12 @@ class Outcome:
 
 def is_prior_density(flow: Flow, node: s.Node) -> bool:
     """Whether it is a density of parameters alone."""
-    if not isinstance(node, s.Call) or not densities.is_probability(node):
+    if not densities.is_probability(node):
         return False
     return bool(flow.parameters(node.arguments[0])) and not flow.containers(node.arguments[0])
 
 
-def residual_data(flow: Flow, value: s.Expression) -> list[str]:
+def _residual_data(flow: Flow, value: s.Expression) -> list[str]:
     """The data containers that meet parameters in a difference, as `y` does in `y - X * beta`."""
     found = []
     for node in flow.reach(value):
@@ -72,7 +73,7 @@ def censored_rows(
     `target += N_censored * normal_lccdf(U | mu, sigma)` stands for such rows, and so does a loop over it.
     """
     families, declared = {outcome.family for outcome in outcomes.values()}, flow.scope.declared
-    known, names = {flow.size_text(declared[name].shape[0]) for name in outcomes}, list(outcomes)
+    known, names = {flow.length_text(name) for name in outcomes}, list(outcomes)
     for term, around in terms.items():
         call = term.core
         if not isinstance(call, s.Call) or not call.function.endswith(("_lcdf", "_lccdf")):
@@ -100,6 +101,41 @@ def censored_rows(
                     )
 
 
+def _open_part(flow: Flow, term: s.Term, chosen: bool) -> s.Node:
+    """The part of a term in which an outcome would be, where no density has it as its whole variate."""
+    mixed = densities.is_probability(term.core) and flow.parameters(term.core.arguments[0])
+    return densities.modelled(term.core) if mixed and not chosen else term
+
+
+def _likeliest(
+    flow: Flow, terms: Mapping[s.Term, s.Body], length: Callable[[str], float], chosen: bool
+) -> tuple[str, s.Term] | None:
+    """The outcome of a likelihood that is written by hand or on residuals, and a term that reads it."""
+    scope = flow.scope
+
+    def data_in(term: s.Term, steering: bool) -> list[str]:
+        part = _open_part(flow, term, chosen)
+        nodes = flow.reach(part, steering=steering, stop=lambda n: not chosen and is_prior_density(flow, n))
+        names = (node.name for node in nodes if isinstance(node, s.Name))
+        return [name for name in names if name in flow.sources and scope.declared_rank(name)]
+
+    open_terms = [term for term in terms if chosen or not is_spatial_prior(flow, term)]
+    residuals = {name for term in open_terms for name in _residual_data(flow, term.core)}
+    valued = {name for term in open_terms for name in data_in(term, steering=False)}
+    covariates = {name for term in open_terms for name in _covariates(flow, term)}
+
+    def promise(pair: tuple[str, s.Term]) -> tuple[float, ...]:
+        name, term = pair
+        uses = (node for node in flow.reach(term, steering=True) if isinstance(node, s.Index))
+        counters = counters_in(terms[term])
+        followed = max((len(counters & s.names_in(use)) for use in uses if str(use.base) == name), default=0)
+        given, plain, rank = scope.block[name] == "data", name not in covariates, scope.declared_rank(name)
+        return given, length(name), plain, followed, name in residuals, name in valued, -rank
+
+    pairs = [(name, term) for term in open_terms for name in data_in(term, steering=True)]
+    return max(pairs, key=promise, default=None)
+
+
 def find_outcomes(
     flow: Flow, terms: Mapping[s.Term, s.Body], length: Callable[[str], float], *, chosen: bool
 ) -> dict[str, Outcome]:
@@ -108,20 +144,12 @@ def find_outcomes(
     With `chosen`, the user has said that all of them are likelihood.
     """
     found: dict[str, Outcome] = {}
+    rank = flow.scope.declared_rank
 
-    def rank(name: str) -> int:
-        return flow.scope.declared[name].type.rank
-
-    def add(candidates: Iterable[str], term: s.Term, call: s.Call | None = None) -> None:
-        names = list(candidates)
+    def add(names: list[str], term: s.Term, *distribution: Any) -> None:
         if names and not found.keys() & names:
             name = max(names, key=lambda name: (length(name), -rank(name)))
-            kind = (
-                (densities.family(call), str(call.arguments[-1]), not densities.is_density(call))
-                if call
-                else ()
-            )
-            found[name] = Outcome(name, term.line, rank(name), *kind)
+            found[name] = Outcome(name, term.line, rank(name), *distribution)
 
     calls = [
         (term, call) for term in terms for call in flow.probabilities(term.core) if flow.parameters(call)
@@ -129,48 +157,15 @@ def find_outcomes(
     for term, call in sorted(calls, key=lambda pair: not densities.is_density(pair[1])):
         variate = call.arguments[0]
         if not flow.parameters(variate):
-            add(flow.containers(variate) or flow.containers(variate, steering=True), term, call)
-
-    def modelled(term: s.Term) -> s.Node:
-        """The part of a term in which an outcome would be."""
-        core = term.core
-        mixed = (
-            isinstance(core, s.Call) and densities.is_probability(core) and flow.parameters(core.arguments[0])
-        )
-        return core.arguments[0] if isinstance(core, s.Call) and mixed and not chosen else term
-
-    def data_in(term: s.Term, steering: bool) -> list[str]:
-        nodes = flow.reach(
-            modelled(term), steering=steering, stop=lambda n: not chosen and is_prior_density(flow, n)
-        )
-        return [n.name for n in nodes if isinstance(n, s.Name) and n.name in flow.sources and rank(n.name)]
-
-    varying = [term for term in terms if any(flow.parameters(part) for part in s.find(term, s.Name))]
-    if not found:
-        # No density has data as its variate, so the likelihood is written by hand or on residuals.
-        open_terms = [term for term in varying if chosen or not is_spatial_prior(flow, term)]
-        residuals = {name for term in open_terms for name in residual_data(flow, term.core)}
-        valued = {name for term in open_terms for name in data_in(term, steering=False)}
-        covariates = {name for term in open_terms for name in _covariates(flow, term)}
-
-        def promise(pair: tuple[str, s.Term]) -> tuple[float, ...]:
-            name, term = pair
-            counters = {loop.variable for loop in terms[term] if isinstance(loop, s.For)}
-            uses = (node for node in flow.reach(term, steering=True) if isinstance(node, s.Index))
-            followed = max(
-                (len(counters & s.names_in(use)) for use in uses if str(use.base) == name), default=0
-            )
-            given, plain = flow.scope.block[name] == "data", name not in covariates
-            return given, length(name), plain, followed, name in residuals, name in valued, -rank(name)
-
-        pairs = [(name, term) for term in open_terms for name in data_in(term, steering=True)]
-        if pairs:
-            name, term = max(pairs, key=promise)
-            add([name], term)
+            names = flow.containers(variate) or flow.containers(variate, steering=True)
+            add(names, term, densities.family(call), str(call.arguments[-1]), not densities.is_density(call))
+    varying = {term: around for term, around in terms.items() if flow.parameters_named(term)}
+    if not found and (likeliest := _likeliest(flow, varying, length, chosen)):
+        add([likeliest[0]], likeliest[1])
     lengths = {length(name) for name in found}
     for term in varying:
-        part = modelled(term)
+        part = _open_part(flow, term, chosen)
         if not flow.reads(part, found):
-            residual = residual_data(flow, part if isinstance(part, s.Expression) else term.core)
+            residual = _residual_data(flow, part if isinstance(part, s.Expression) else term.core)
             add([name for name in residual if chosen or length(name) in lengths], term)
     return found

@@ -13,11 +13,17 @@ from sandwich_stan.language.derive import derive
 from sandwich_stan.language.multipliers import multipliers
 from sandwich_stan.language.outcomes import Outcome
 from sandwich_stan.language.parser import Program, parse
-from sandwich_stan.language.pointwise import from_model_block, from_variable
+from sandwich_stan.language.pointwise import Pointwise, from_model_block, from_variable
 from sandwich_stan.language.printing import headline
 from sandwich_stan.language.source import Source
 from sandwich_stan.language.spatial import Lag
 from sandwich_stan.language.types import Builtins
+
+JOINT_REMEDY = (
+    "The sandwich needs many independent terms, and one joint term (a Gaussian process, a whole hidden "
+    "Markov chain, a sufficient statistic) has no spread to measure. If it factors, write one term a row, "
+    "or add a pointwise log_lik that sums to it."
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,6 @@ class Plan:
     hierarchical: frozenset[str]
     scaled: frozenset[str]
     indexed: frozenset[str]
-    hidden_prior: bool
     random_data: bool
     is_loss: bool
 
@@ -99,13 +104,6 @@ class Plan:
         )
 
 
-JOINT_REMEDY = (
-    "The sandwich needs many independent terms, and one joint term (a Gaussian process, a whole hidden "
-    "Markov chain, a sufficient statistic) has no spread to measure. If it factors, write one term a row, "
-    "or add a pointwise log_lik that sums to it."
-)
-
-
 @lru_cache(maxsize=32)
 def _parsed(source: Source) -> Program:
     program = parse(source.text)
@@ -125,10 +123,6 @@ def declared_types(source: Source, block: str) -> dict[str, str]:
     return {name: base if base in ("int", "complex", "tuple") else "real" for name, base in bases.items()}
 
 
-def _calls_rng(program: Program) -> bool:
-    return any(call.function.endswith("_rng") for call in s.find(program["transformed data"], s.Call))
-
-
 def _statements_by_line(program: Program) -> dict[int, str]:
     """The text of the statements on each line that can add to the target."""
     texts: dict[int, list[str]] = {}
@@ -136,6 +130,34 @@ def _statements_by_line(program: Program) -> dict[int, str]:
         if not hasattr(item, "body") and not (isinstance(item, s.Declare) and item.value is None):
             texts.setdefault(item.line, []).append(headline(item))
     return {line: found[0] for line, found in texts.items() if len(found) == 1}
+
+
+def _summands(analysis: Analysis, pointwise: Pointwise, tying: list[s.Term]) -> tuple[Summand, ...]:
+    source, flow = analysis.source, analysis.flow
+    statements = _statements_by_line(analysis.program)
+    others = {
+        term: around for term, around in analysis.around.items() if analysis.verdicts[term].role != "prior"
+    }
+    factors = multipliers(flow, analysis.outcomes, others)
+    return tuple(
+        Summand(
+            place=source.place(term.line)
+            + "".join(f", by way of {source.place(line)}" for line in term.via[-1:]),
+            statement=statements.get(term.line, headline(term)),
+            text=headline(term),
+            role=verdict.role,
+            reason=verdict.reason,
+            conditional=any(isinstance(outer, s.If | s.For | s.While) for outer in analysis.around[term]),
+            constant=not flow.parameters_named(term),
+            multipliers=tuple(dict.fromkeys(factors.get(term, ()))),
+            lag=analysis.lags.get(term),
+            replicable=term in pointwise.replicable,
+            ties_parameters=term in tying,
+            switch=pointwise.switches.index(term) if term in pointwise.switches else None,
+            optional=term in pointwise.optional,
+        )
+        for term, verdict in analysis.verdicts.items()
+    )
 
 
 @lru_cache(maxsize=64)
@@ -158,28 +180,7 @@ def make_plan(
     pointwise = from_variable(analysis, variable) if variable else from_model_block(analysis)
     priors = [term for term, verdict in analysis.verdicts.items() if verdict.role == "prior"]
     tying = [term for term in priors if traits.involves_container(flow, term)]
-    statements = _statements_by_line(program)
-    others = {term: around for term, around in analysis.around.items() if term not in priors}
-    factors = multipliers(flow, analysis.outcomes, others)
-    summands = tuple(
-        Summand(
-            place=source.place(term.line)
-            + "".join(f", by way of {source.place(line)}" for line in term.via[-1:]),
-            statement=statements.get(term.line, headline(term)),
-            text=headline(term),
-            role=verdict.role,
-            reason=verdict.reason,
-            conditional=any(isinstance(outer, s.If | s.For | s.While) for outer in analysis.around[term]),
-            constant=not any(map(flow.parameters, s.find(term, s.Name))),
-            multipliers=tuple(dict.fromkeys(factors.get(term, ()))),
-            lag=analysis.lags.get(term),
-            replicable=term in pointwise.replicable,
-            ties_parameters=term in tying,
-            switch=pointwise.switches.index(term) if term in pointwise.switches else None,
-            optional=term in pointwise.optional,
-        )
-        for term, verdict in analysis.verdicts.items()
-    )
+    summands = _summands(analysis, pointwise, tying)
     derived, lines = derive(analysis, pointwise, tying) if pointwise.outcomes else ("", ())
     body = analysis.kept + analysis.model
     plan = Plan(
@@ -198,10 +199,9 @@ def make_plan(
         ),
         scaled=frozenset(traits.scaled(flow, body)),
         indexed=frozenset(traits.indexed(flow, body)),
-        hidden_prior=any(
-            call.function.endswith("_lp") for call in s.find(program["transformed parameters"], s.Call)
+        random_data=any(
+            call.function.endswith("_rng") for call in s.find(program["transformed data"], s.Call)
         ),
-        random_data=_calls_rng(program),
         is_loss=pointwise.is_loss,
     )
     certain = [item for item in summands if not (item.conditional and derived)]

@@ -29,7 +29,7 @@ class Pointwise:
 def _can_replicate(analysis: Analysis, term: s.Term, elements: Elements) -> bool:
     """Whether the term is the whole, plain distribution of a scalar outcome, and Stan can draw from it."""
     core, flow, scope = elements.term.core, analysis.flow, analysis.scope
-    if not isinstance(core, s.Call) or not densities.is_density(core) or term.truncation:
+    if not densities.is_density(core) or term.truncation:
         return False
     variate, guards = core.arguments[0], filter(None, map(guard_of, analysis.around[term]))
     if flow.parameters(variate) or not flow.reads(variate, analysis.outcomes):

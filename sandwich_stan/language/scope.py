@@ -125,6 +125,9 @@ class Scope:
     def rank(self, value: s.Expression) -> int:
         return self.type_of(value).rank
 
+    def declared_rank(self, name: str) -> int:
+        return self.declared[name].type.rank
+
     def is_multiple(self, index: s.Expression) -> bool:
         return isinstance(index, s.Span) or self.rank(index) > 0
 

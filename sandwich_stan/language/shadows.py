@@ -60,6 +60,7 @@ def combine(shadows: Iterable[Shadow | None], rank: int = 0) -> Shadow | None:
 class Tracer:
     def __init__(self, flow: Flow, outcomes: Iterable[str]) -> None:
         self.flow, self.scope, self.outcomes = flow, flow.scope, list(outcomes)
+        self.row_sizes = set(map(flow.length_text, self.outcomes))
         self.traced = set(self.outcomes) | {
             name
             for name in list(flow.values)
@@ -99,10 +100,9 @@ class Tracer:
 
     def _is_whole(self, name: str) -> bool:
         """Whether a variable spans the rows, unlike the scratch space that a loop fills anew for each."""
-        flow, declared = self.flow, self.scope.declared
-        rows = {flow.size_text(declared[outcome].shape[0]) for outcome in self.outcomes}
-        sides = set(map(flow.size_text, declared[name].shape))
-        scratch = name in flow.declared_in_loop or (name in flow.set_in_loop and not sides & rows)
+        flow = self.flow
+        sides = set(map(flow.size_text, self.scope.declared[name].shape))
+        scratch = name in flow.declared_in_loop or (name in flow.set_in_loop and not sides & self.row_sizes)
         return bool(sides) and not scratch
 
     def _parts(self, value: s.Expression) -> list[Shadow | None]:

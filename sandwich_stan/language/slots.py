@@ -38,14 +38,15 @@ def _definitions(kind: Type) -> dict[str, str]:
         "latest": f"int sandwich_latest({kind} a) {{ int c = 1; {each} c = max(c, {latest}); return c; }}",
         "later": "".join(
             f"{kind} sandwich_later({kind} a, {other} b) {{"
-            f"{_copy(kind)} {each} c[i] = {later}(a[i], {part}); return c; }}"
+            f"{_like(kind)} {each} c[i] = {later}(a[i], {part}); return c; }}"
             for other, part in ((kind, "b[i]"), ("int", "b"))
         ),
-        "fill": f"{kind} sandwich_fill({kind} a, int b) {{ {_copy(kind)} {each} c[i] = {fill}; return c; }}",
+        "fill": f"{kind} sandwich_fill({kind} a, int b) {{ {_like(kind)} {each} c[i] = {fill}; return c; }}",
     }
 
 
-def _copy(kind: Type) -> str:
+def _like(kind: Type) -> str:
+    """The declaration of `c`, with the sizes of `a`."""
     sizes = s.listed(
         f"size(a) ? dims(a)[{axis}] : 0" if axis > 1 else "size(a)" for axis in range(1, kind.rank + 1)
     )

@@ -8,16 +8,10 @@ from sandwich_stan.language.flow import Flow
 from sandwich_stan.language.outcomes import is_prior_density
 
 
-def _rank(flow: Flow, name: str) -> int:
-    return flow.scope.declared[name].type.rank
-
-
 def _containers(flow: Flow, parameters: Iterable[str]) -> set[str]:
-    return {name for name in parameters if _rank(flow, name) or flow.scope.declared[name].members}
-
-
-def _parameters(flow: Flow, parts: Iterable[s.Node]) -> set[str]:
-    return {name for part in parts for node in s.find(part, s.Name) for name in flow.parameters(node)}
+    return {
+        name for name in parameters if flow.scope.declared_rank(name) or flow.scope.declared[name].members
+    }
 
 
 def tied_by(flow: Flow, term: s.Term) -> set[str]:
@@ -26,17 +20,17 @@ def tied_by(flow: Flow, term: s.Term) -> set[str]:
     if calls and all(is_prior_density(flow, call) or call is term.core for call in calls):
         tied: set[str] = set()
         for call in calls:
-            own, given = flow.parameters(call.arguments[0]), _parameters(flow, call.arguments[1:])
-            differences = any(isinstance(node, s.Binary) for node in s.find(call.arguments[0], s.Binary))
-            if given or len(own) > 1 or differences or len(_parameters(flow, [term])) > len(own):
+            own, given = flow.parameters(call.arguments[0]), flow.parameters_named(call.arguments[1:])
+            differences = any(s.find(call.arguments[0], s.Binary))
+            if given or len(own) > 1 or differences or len(flow.parameters_named(term)) > len(own):
                 tied |= _containers(flow, own)
         return tied
-    return _containers(flow, _parameters(flow, [term]))
+    return _containers(flow, flow.parameters_named(term))
 
 
 def involves_container(flow: Flow, term: s.Term) -> bool:
     """Whether a container parameter meets another parameter, or itself, in this prior term."""
-    involved = _parameters(flow, [term])
+    involved = flow.parameters_named(term)
     return bool(tied_by(flow, term)) or (len(involved) > 1 and bool(_containers(flow, involved)))
 
 

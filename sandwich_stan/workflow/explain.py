@@ -58,15 +58,14 @@ def explain(
         program, data, likelihood=likelihood, include_paths=include_paths, user_header=user_header, seed=0
     )
     with job.open() as model:
-        roles, unit, refusal = dict.fromkeys(model.owners, "global"), "", None
+        refusal: str | None
         try:
             analysis = begin(model, chosen)
         except SandwichError as problem:
-            roles, refusal = {}, str(problem)
+            roles, unit, refusal = {}, "", str(problem)
         else:
-            unit = analysis.design.description
-            if analysis.structure is not None:
-                roles = {name: analysis.structure.roles[name] for name in roles}
+            structure, unit, refusal = analysis.structure, analysis.design.description, None
+            roles = {name: "global" if structure is None else structure.roles[name] for name in model.owners}
         return Explanation(
             job.name,
             tuple(model.statements(likelihood=False)),
