@@ -17,7 +17,7 @@ import cmdstanpy
 from speed_cases import Case, stock_model
 
 import sandwich_stan as ss
-from sandwich_stan.stats.convergence import ess_bulk, ess_tail, r_hat
+from sandwich_stan.stats.convergence import ess_bulk, ess_tail, r_hat_and_ess
 
 COMMAND = str(Path(sys.executable).with_name("sandwich-stan"))
 
@@ -91,7 +91,8 @@ def _quality(fit: ss.SandwichFit, plain: cmdstanpy.CmdStanMCMC) -> dict[str, Any
         "bulk": tuple(float(ess_bulk(side).min()) for side in sides),
         "tail": tuple(float(ess_tail(side).min()) for side in sides),
         "unconverged": tuple(
-            bool(r_hat(side).max() > limit or count) for side, count in zip(sides, divergences, strict=True)
+            bool(r_hat_and_ess(side)[0].max() > limit or count)
+            for side, count in zip(sides, divergences, strict=True)
         ),
     }
 

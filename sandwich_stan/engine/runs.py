@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import functools
 import inspect
 import os
 import re
@@ -11,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import cmdstanpy
 import numpy as np
@@ -53,7 +52,7 @@ def sample(build: Build, values: Mapping[str, Any], **arguments: Any) -> Draws:
             contextlib.redirect_stdout(sys.stderr) if arguments["show_progress"] else contextlib.nullcontext()
         ):
             try:
-                fit = _run(data, lambda: _model(build).sample(data, **arguments))
+                fit = _run(data, lambda: _Model(exe_file=build.executable).sample(data, **arguments))
             except (RuntimeError, TimeoutError) as error:
                 raise StanFailure(_explain(error, Path(arguments["output_dir"]))) from None
             except (ValueError, TypeError, FileExistsError, NotADirectoryError, PermissionError) as error:
@@ -70,12 +69,12 @@ def optimize(
             "output_dir": folder,
             "sig_figs": FULL_PRECISION,
             "require_converged": False,
+            "jacobian": jacobian,
+            "seed": seed,
+            "inits": inits,
         }
         try:
-            fit = _run(
-                data,
-                lambda: _model(build).optimize(data, jacobian=jacobian, seed=seed, inits=inits, **arguments),
-            )
+            fit = _run(data, lambda: _Model(exe_file=build.executable).optimize(data, **arguments))
         except (RuntimeError, ValueError):
             return None
         with Path(fit.csv_file).open() as file:  # CmdStanPy's own names for the columns are not Stan's
@@ -84,10 +83,16 @@ def optimize(
         return {name: np.asarray(point[where]) for name, where in located.items() if not name.endswith("__")}
 
 
-@functools.lru_cache(maxsize=64)
-def _model(build: Build) -> cmdstanpy.CmdStanModel:
-    """Making one runs the executable, to ask its version. A build never changes, so once is enough."""
-    return cmdstanpy.CmdStanModel(exe_file=build.executable)
+class _Model(cmdstanpy.CmdStanModel):
+    """CmdStanPy runs the executable to ask about it, once or twice a fit. A build's answer never changes."""
+
+    _answers: ClassVar[dict[str, dict[str, str]]] = {}
+
+    def exe_info(self) -> dict[str, str]:
+        path = str(self.exe_file)
+        if path not in self._answers:
+            self._answers[path] = super().exe_info()
+        return self._answers[path]
 
 
 @contextlib.contextmanager

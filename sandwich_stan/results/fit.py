@@ -14,7 +14,7 @@ from sandwich_stan.results.columns import quotient, spread
 from sandwich_stan.results.draws import Coords, Dims, PosteriorResult
 from sandwich_stan.results.estimate import SandwichEstimate
 from sandwich_stan.results.record import DrawSet, Information
-from sandwich_stan.stats.convergence import ess_bulk, r_hat
+from sandwich_stan.stats.convergence import r_hat_and_ess
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -67,6 +67,7 @@ class SandwichFit(PosteriorResult):
         before, after = self.columns(self.posterior, names), self.columns(self.draws, names)
         sd_posterior, lower_posterior, upper_posterior = spread(before, prob)
         sd_adjusted, lower, upper = spread(after, prob)
+        r_hat, ess_bulk = r_hat_and_ess(before)
         return {
             "mean": after.mean(axis=(0, 1)),
             "sd_posterior": sd_posterior,
@@ -76,8 +77,8 @@ class SandwichFit(PosteriorResult):
             "upper_posterior": upper_posterior,
             "lower": lower,
             "upper": upper,
-            "ess_bulk": ess_bulk(before),
-            "r_hat": r_hat(before),
+            "ess_bulk": ess_bulk,
+            "r_hat": r_hat,
         }
 
     def stan_variable(self, name: str, adjusted: bool = True) -> np.ndarray:

@@ -11,7 +11,7 @@ from sandwich_stan.reporting.verdicts import calibration, tempering_verdict
 from sandwich_stan.results.columns import quotient, spread
 from sandwich_stan.results.draws import PosteriorResult
 from sandwich_stan.results.record import Information
-from sandwich_stan.stats.convergence import ess_bulk, r_hat
+from sandwich_stan.stats.convergence import r_hat_and_ess
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -39,6 +39,7 @@ class TemperedFit(PosteriorResult):
         )
         sd_sandwich = known.reindex(element_labels(variables.shapes, names)).to_numpy()
         ratio = quotient(sd, sd_sandwich)
+        r_hat, ess_bulk = r_hat_and_ess(values)
         return {
             "mean": values.mean(axis=(0, 1)),
             "sd": sd,
@@ -47,8 +48,8 @@ class TemperedFit(PosteriorResult):
             "width": calibration(ratio),
             "lower": lower,
             "upper": upper,
-            "ess_bulk": ess_bulk(values),
-            "r_hat": r_hat(values),
+            "ess_bulk": ess_bulk,
+            "r_hat": r_hat,
         }
 
     def assumptions(self) -> dict[str, str]:

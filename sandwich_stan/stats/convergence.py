@@ -5,31 +5,37 @@ Each function maps draws of shape (chain, draw, p) to (p,). A column that is con
 short to judge, gives NaN.
 """
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 from scipy.special import ndtri
 
 _FEWEST_DRAWS = 4
-_BLOCK_VALUES = 1 << 20  # Columns are taken a few at a time, since ranks and FFTs need several copies.
+_BLOCK_VALUES = 1 << 15  # Columns are taken a few at a time, so that their ranks and FFTs stay in the cache.
 
 
-def r_hat(draws: np.ndarray) -> np.ndarray:
-    """The larger of the split R-hats of the draws and of their distances from the median.
+def r_hat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """R-hat and the bulk ESS, which share their ranks.
 
-    Unlike ArviZ's, it also compares the two halves of a single chain, as Stan's does.
+    R-hat is the larger of the split R-hats of the draws and of their distances from the median. Unlike
+    ArviZ's, it also compares the two halves of a single chain, as Stan's does.
     """
 
-    def larger(chains: np.ndarray) -> np.ndarray:
+    def both(chains: np.ndarray) -> np.ndarray:
         halves = _split(chains)
-        folded = np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True))
-        return np.fmax(_scale_reduction(_normal_scores(halves)), _scale_reduction(_normal_scores(folded)))
+        scores = _normal_scores(halves)
+        folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
+        return np.array(
+            [np.fmax(_scale_reduction(scores), _scale_reduction(folded)), _effective_size(scores)]
+        )
 
-    return _by_column(larger, draws)
+    r_hat, ess = _by_column(both, draws, 2)
+    return r_hat, ess
 
 
 def ess_bulk(draws: np.ndarray) -> np.ndarray:
-    return _by_column(lambda chains: _effective_size(_normal_scores(_split(chains))), draws)
+    return _by_column(lambda chains: _effective_size(_normal_scores(_split(chains))), draws)[0]
 
 
 def ess_tail(draws: np.ndarray) -> np.ndarray:
@@ -40,12 +46,14 @@ def ess_tail(draws: np.ndarray) -> np.ndarray:
         low, high = (_effective_size(_split(chains <= end).astype(float)) for end in ends)
         return np.fmin(low, high)
 
-    return _by_column(smaller, draws)
+    return _by_column(smaller, draws)[0]
 
 
-def _by_column(statistic: Callable[[np.ndarray], np.ndarray], draws: np.ndarray) -> np.ndarray:
-    """Apply a statistic of (columns, chain, draw) to the columns that can be judged."""
-    result = np.full(draws.shape[2], np.nan)
+def _by_column(
+    statistic: Callable[[np.ndarray], np.ndarray], draws: np.ndarray, count: int = 1
+) -> np.ndarray:
+    """Apply `count` statistics of (columns, chain, draw) to the columns that can be judged: (count, p)."""
+    result = np.full((count, draws.shape[2]), np.nan)
     if draws.shape[1] < _FEWEST_DRAWS:
         return result
     usable = np.flatnonzero(np.isfinite(draws).all(axis=(0, 1)) & (draws != draws[:1, :1]).any(axis=(0, 1)))
@@ -53,7 +61,7 @@ def _by_column(statistic: Callable[[np.ndarray], np.ndarray], draws: np.ndarray)
     for start in range(0, len(usable), step):
         columns = usable[start : start + step]
         with np.errstate(divide="ignore", invalid="ignore"):
-            result[columns] = statistic(np.ascontiguousarray(np.moveaxis(draws, 2, 0)[columns]))
+            result[:, columns] = statistic(np.ascontiguousarray(np.moveaxis(draws, 2, 0)[columns]))
     return result
 
 
@@ -66,18 +74,21 @@ def _normal_scores(chains: np.ndarray) -> np.ndarray:
     """Replace each value by the normal quantile of its rank within its column. Ties share their mean rank."""
     values = chains.reshape(len(chains), -1)
     count = values.shape[1]
-    order = np.argsort(values, axis=1)
-    ordered = np.take_along_axis(values, order, axis=1)
+    order = (np.argsort(values, axis=1) + count * np.arange(len(values))[:, None]).ravel()
+    ordered = values.take(order).reshape(values.shape)
     starts_run = np.ones(values.shape, dtype=bool)
     starts_run[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
     starts = np.flatnonzero(starts_run)
     lengths = np.diff(starts, append=values.size)
-    # Mean ranks are multiples of one half, so one small table holds every score.
-    table = ndtri((np.arange(2 * count - 1) / 2 + 1 - 3 / 8) / (count + 1 / 4))
-    ordered_scores = np.repeat(table[2 * (starts % count) + lengths - 1], lengths).reshape(values.shape)
-    scores = np.empty(values.shape)
-    np.put_along_axis(scores, order, ordered_scores, axis=1)
+    scores = np.empty(values.size)
+    scores[order] = np.repeat(_score_table(count)[2 * (starts % count) + lengths - 1], lengths)
     return scores.reshape(chains.shape)
+
+
+@functools.lru_cache(maxsize=4)
+def _score_table(count: int) -> np.ndarray:
+    """Mean ranks are multiples of one half, so one small table holds every score."""
+    return ndtri((np.arange(2 * count - 1) / 2 + 1 - 3 / 8) / (count + 1 / 4))
 
 
 def _scale_reduction(chains: np.ndarray) -> np.ndarray:

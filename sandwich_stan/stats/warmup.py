@@ -3,7 +3,7 @@
 import numpy as np
 
 from sandwich_stan.stats.ascent import Objective
-from sandwich_stan.stats.convergence import ess_bulk, ess_tail, r_hat
+from sandwich_stan.stats.convergence import ess_tail, r_hat_and_ess
 from sandwich_stan.stats.optimum import Optimum
 
 # Below this departure from normality, the step size that suits a normal posterior needs no tuning.
@@ -46,9 +46,10 @@ def mixed_well(points: np.ndarray, divergences: int) -> bool:
     if divergences or ((np.ptp(points, axis=1) == 0).any() and length > 3):
         return False
     slack = min(1.0, np.sqrt(chains * length / 4000))
+    r_hat, ess_bulk = r_hat_and_ess(points)
     poor = (
-        (r_hat(points) > 1 + max(0.01, 20 / length - 0.01) / min(1.0, chains / 4))
-        | (ess_bulk(points) < 0.3 * slack * chains * length)
+        (r_hat > 1 + max(0.01, 20 / length - 0.01) / min(1.0, chains / 4))
+        | (ess_bulk < 0.3 * slack * chains * length)
         | (ess_tail(points) < 0.25 * slack * chains * length)
     )
     return not poor.any()

@@ -9,7 +9,7 @@ from sandwich_stan.errors import DrawsError
 from sandwich_stan.results.fit import SandwichFit
 from sandwich_stan.results.record import Information, Route
 from sandwich_stan.stats import calibration
-from sandwich_stan.stats.convergence import ess_bulk, r_hat
+from sandwich_stan.stats.convergence import r_hat_and_ess
 from sandwich_stan.stats.doubts import convergence_doubts
 from sandwich_stan.stats.modes import NEGLIGIBLE_LOG_MASS, log_mass, nearest_mode
 from sandwich_stan.stats.optimum import Optimum
@@ -106,7 +106,7 @@ def chain_doubts(analysis: Analysis, posterior: Posterior) -> list[str]:
     points = posterior.points
     count = points.shape[0] * points.shape[1]
     names = analysis.model.coordinate_names
-    return convergence_doubts(names, r_hat(points), ess_bulk(points), posterior.divergences, count)
+    return convergence_doubts(names, *r_hat_and_ess(points), posterior.divergences, count)
 
 
 def _adjust_by_mode(

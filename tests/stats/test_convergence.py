@@ -3,7 +3,11 @@ import pytest
 from arviz_stats.base import array_stats
 
 from sandwich_stan.stats import convergence
-from sandwich_stan.stats.convergence import ess_bulk, ess_tail, r_hat
+from sandwich_stan.stats.convergence import ess_bulk, ess_tail, r_hat_and_ess
+
+
+def r_hat(draws):
+    return r_hat_and_ess(draws)[0]
 
 
 def chains(number, length, seed):
@@ -24,7 +28,8 @@ def test_agrees_with_arviz(number, length, seed):
     draws = chains(number, length, seed)
     axes = {"chain_axis": 0, "draw_axis": 1}
     np.testing.assert_allclose(r_hat(draws), array_stats.rhat(draws, **axes), rtol=1e-9)
-    np.testing.assert_allclose(ess_bulk(draws), array_stats.ess(draws, method="bulk", **axes), rtol=1e-9)
+    for bulk in (ess_bulk(draws), r_hat_and_ess(draws)[1]):
+        np.testing.assert_allclose(bulk, array_stats.ess(draws, method="bulk", **axes), rtol=1e-9)
 
 
 def test_tail_agrees_with_arviz():
