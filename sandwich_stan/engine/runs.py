@@ -26,6 +26,7 @@ from sandwich_stan.engine.stan_csv import read_header
 from sandwich_stan.errors import OptionError
 
 FULL_PRECISION = 18
+_BAD_ARGUMENT = (ValueError, TypeError, AttributeError)  # What CmdStanPy raises for one.
 _ROUTINE_OUTPUT = re.compile(
     r"\s|$|\w+ = |(data|random|output)$|Iteration:|Chain \[|Gradient evaluation took|1000 tr|Adjust"
 )
@@ -55,7 +56,7 @@ def sample(build: Build, values: Mapping[str, Any], **arguments: Any) -> Draws:
                 fit = _run(data, lambda: _Model(exe_file=build.executable).sample(data, **arguments))
             except (RuntimeError, TimeoutError) as error:
                 raise StanFailure(_explain(error, Path(arguments["output_dir"]))) from None
-            except (ValueError, TypeError, FileExistsError, NotADirectoryError, PermissionError) as error:
+            except (*_BAD_ARGUMENT, FileExistsError, NotADirectoryError, PermissionError) as error:
                 raise OptionError(f"CmdStanPy refused the sampler's arguments: {error}") from error
         return read_files([Path(name) for name in fit.csv_files], None, most_values=np.inf)
 
@@ -75,7 +76,7 @@ def optimize(
         }
         try:
             fit = _run(data, lambda: _Model(exe_file=build.executable).optimize(data, **arguments))
-        except (RuntimeError, ValueError):
+        except (RuntimeError, *_BAD_ARGUMENT):
             return None
         with Path(fit.csv_file).open() as file:  # CmdStanPy's own names for the columns are not Stan's
             located = locate(enumerate(read_header(file)[1]))

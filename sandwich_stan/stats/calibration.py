@@ -21,7 +21,7 @@ from sandwich_stan.stats.sandwich import (
     whiten,
 )
 from sandwich_stan.stats.scores import RowTerms
-from sandwich_stan.stats.sites import find_mle, site_by_cloud, site_of_mle, site_of_mode
+from sandwich_stan.stats.sites import nearby_mle, site_by_cloud, site_of_mle, site_of_mode
 from sandwich_stan.stats.transform import Transform, matrix_root, symmetric_root
 
 ROOTS = ("principal", "symmetric")
@@ -108,7 +108,7 @@ def calibrate(
         return _without_mode(terms, draws, mode, correction, root, is_loss)
     found = doubts.shape_doubts(model.coordinate_names, mode.basis, draws)
     if correction != "auto":
-        return _at_mle(terms, find_mle(terms, mode.point, mode.basis), correction, root, found)
+        return _at_mle(terms, nearby_mle(terms, mode.point, mode.basis), correction, root, found)
 
     whitened = whiten(site_of_mode(terms, mode), correction, scale_free=is_loss)
     # With an intercept for each cluster, the joint mode understates a scale, and so the draws' spread.
@@ -136,7 +136,7 @@ def _without_mode(
     places = [mean] if mode is None else [mean, mode.point]
     kinked = _has_kink(terms, places, basis, prior=False)
     if not auto and not kinked:
-        return _at_mle(terms, find_mle(terms, mean, basis), correction, root, [])
+        return _at_mle(terms, nearby_mle(terms, mean, basis), correction, root, [])
 
     def around(point: Array, passes: int) -> Whitened:
         site = site_by_cloud(terms, point, basis, prior=auto, kinked=kinked, passes=passes)

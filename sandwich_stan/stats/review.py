@@ -6,7 +6,7 @@ import numpy as np
 
 from sandwich_stan.stats import doubts, kinks, thresholds
 from sandwich_stan.stats.sandwich import Sandwich, Whitened, summarize
-from sandwich_stan.stats.sites import find_mle
+from sandwich_stan.stats.sites import nearby_mle
 from sandwich_stan.stats.transform import floored, matrix_root
 
 
@@ -52,7 +52,7 @@ def prior_doubts(whitened: Whitened) -> list[str]:
     )
     leans_on_prior = np.linalg.eigvalsh(site.prior)[-1] > thresholds.PRIOR_SHARE
     if not site.kinked and (leans_on_prior or np.linalg.norm(pull) > thresholds.PRIOR_PULL):
-        mle = find_mle(site.terms, site.point, site.basis)
+        mle = nearby_mle(site.terms, site.point, site.basis)
         if mle.status == "receding":
             found.append(doubts.separation_doubt(names, mle, site.basis))
     return found

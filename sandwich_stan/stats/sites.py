@@ -46,7 +46,7 @@ def site_by_cloud(
     return site
 
 
-def find_mle(terms: RowTerms, start: Array, basis: Array) -> Optimum:
+def nearby_mle(terms: RowTerms, start: Array, basis: Array) -> Optimum:
     """The untempered likelihood's maximum, from a point and basis of the tempered posterior."""
 
     def objective(points: Array) -> tuple[Array, Array]:

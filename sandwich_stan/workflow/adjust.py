@@ -10,11 +10,12 @@ from sandwich_stan.engine.draws import read_draws
 from sandwich_stan.errors import DrawsError
 from sandwich_stan.results.base import Result
 from sandwich_stan.results.fit import SandwichFit
-from sandwich_stan.workflow.adjustment import check_draw_count, make_fit, survey_posterior
+from sandwich_stan.workflow.adjustment import check_draw_count, make_fit
 from sandwich_stan.workflow.analysis import Analysis, begin_with_draws, deliver
 from sandwich_stan.workflow.job import prepare
 from sandwich_stan.workflow.optima import posterior_of
 from sandwich_stan.workflow.options import Options, choose_seed
+from sandwich_stan.workflow.posterior import survey_posterior
 from sandwich_stan.workflow.progress import stage
 from sandwich_stan.workflow.provenance import check_provenance
 from sandwich_stan.workflow.rounding import unconstrain_draws
@@ -50,16 +51,7 @@ def adjust(
     If the program draws random numbers in transformed data, the seed is the sampler's: it is read from the
     draws where they record it. The other options are those of `sample`.
     """
-    options = Options(
-        cluster=cluster,
-        lags=lags,
-        time=time,
-        weights=weights,
-        strata=strata,
-        frequency=frequency,
-        correction=correction,
-        root=root,
-    )
+    options = Options(cluster, lags, time, weights, strata, frequency, correction, root)
     _refuse_adjusted_tree(fit)
     fit = sorted(fit, key=str) if isinstance(fit, Iterator) else fit
     sources: dict[str, Any] = {

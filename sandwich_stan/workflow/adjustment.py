@@ -1,7 +1,8 @@
 """From posterior draws to a `SandwichFit`: the steps that `sample` and `adjust` share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from sandwich_stan.stats.doubts import convergence_doubts
 from sandwich_stan.stats.modes import NEGLIGIBLE_LOG_MASS, log_mass, nearest_mode
 from sandwich_stan.stats.optimum import Optimum
 from sandwich_stan.workflow.analysis import Analysis
-from sandwich_stan.workflow.emitted import check_scores, score_names
 from sandwich_stan.workflow.estimation import LaterEstimate, model_based_labels, several_modes
 from sandwich_stan.workflow.evaluator import draw_set
 from sandwich_stan.workflow.multilevel import adjust_multilevel, model_based_variables
-from sandwich_stan.workflow.optima import modes_of_draws, posterior_of, search
+from sandwich_stan.workflow.optima import modes_of_draws, posterior_of
 from sandwich_stan.workflow.options import random_stream
+from sandwich_stan.workflow.posterior import learning_rate, sample_posterior
+from sandwich_stan.workflow.progress import stage
 from sandwich_stan.workflow.sampling import Posterior
 
 FEWEST_DRAWS = 10
@@ -38,17 +40,13 @@ class Adjustment:
     notes: tuple[str, ...]
 
 
-def survey_posterior(analysis: Analysis, power: float, starts: Iterable[np.ndarray] = ()) -> list[Optimum]:
-    """The posterior's modes, with the refusals that need one. A multilevel model's are not looked for."""
-    if analysis.structure is not None:
-        return []
-    model, design = analysis.model, analysis.design
-    modes = search(model, posterior_of(model, design.weights, power), starts)
-    if modes and modes[0].interior:
-        if score_names(model):
-            check_scores(model, modes[0], design.weights)
-        calibration.check_before_sampling(model, design, modes[0])
-    return modes
+def sample_and_adjust(analysis: Analysis, arguments: Mapping[str, Any]) -> SandwichFit:
+    """The fit, with its warnings stored but not raised."""
+    power = learning_rate(analysis)
+    posterior = sample_posterior(analysis, arguments, power)
+    notes = [] if power == 1 else [f"The loss was multiplied by {power:.4g}, the trace rule's learning rate."]
+    with stage("Adjusting the draws", arguments.get("show_progress")):
+        return make_fit(analysis, posterior, power, notes)
 
 
 def check_draw_count(points: np.ndarray) -> None:

@@ -5,14 +5,14 @@ import numpy as np
 from sandwich_stan.results.assessment import Assessment
 from sandwich_stan.results.draws import PosteriorResult
 from sandwich_stan.stats.leave_out import Scoring
-from sandwich_stan.workflow.evaluator import live_job
 from sandwich_stan.workflow.held_out import leave_out, require_density
+from sandwich_stan.workflow.job import Job
 from sandwich_stan.workflow.outcome_scale import outcome_scale
 from sandwich_stan.workflow.peak import find_peak, ordinary_points
 
 
-def assess(result: PosteriorResult, *, refits: int | None = None) -> Assessment:
-    with live_job(result, "Leaving units out").open() as model:
+def assess(result: PosteriorResult, job: Job, *, refits: int | None = None) -> Assessment:
+    with job.open() as model:
         require_density(model, "Comparing models")
         left_out = leave_out(model, result, refits)
         peak = find_peak(model, result)

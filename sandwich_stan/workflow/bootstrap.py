@@ -50,16 +50,7 @@ def bootstrap(
     finish, and the same call resumes. `correction` applies to the sandwich that the result is set beside.
     The other options are those of `sample`.
     """
-    options = Options(
-        cluster=cluster,
-        lags=lags,
-        time=time,
-        weights=weights,
-        strata=strata,
-        frequency=frequency,
-        correction=correction,
-        root=root,
-    )
+    options = Options(cluster, lags, time, weights, strata, frequency, correction, root)
     draws = executors.check_count("draws", draws, 2)
     executors.check_executor(executor)
     saved = Checkpoint(checkpoint)

@@ -26,7 +26,7 @@ from sandwich_stan.workflow.checkpoint import Checkpoint
 from sandwich_stan.workflow.job import Job, prepare
 from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.options import Options, choose_seed, random_stream
-from sandwich_stan.workflow.sample import learning_rate, sample_posterior
+from sandwich_stan.workflow.posterior import learning_rate, sample_posterior
 from sandwich_stan.workflow.sampling import check_arguments
 
 # The replications fill the cores, so each runs one chain.
@@ -117,9 +117,7 @@ def coverage(
     give labels as keys of the data if they change between data sets. Each replication runs one chain by
     default.
     """
-    options = Options(
-        cluster=cluster, lags=lags, time=time, weights=weights, strata=strata, frequency=frequency
-    )
+    options = Options(cluster, lags, time, weights, strata, frequency)
     replications = executors.check_count("replications", replications, 2)
     executors.check_executor(executor)
     tail_probabilities(prob)

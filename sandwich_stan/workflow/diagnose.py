@@ -18,7 +18,7 @@ from sandwich_stan.stats.misspecification import (
     is_near_normal,
     spectrum,
 )
-from sandwich_stan.workflow.evaluator import live_job
+from sandwich_stan.workflow.job import Job
 from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.options import random_stream
 from sandwich_stan.workflow.peak import Peak, covariance_root, find_peak, ordinary_points
@@ -34,11 +34,11 @@ _NOTES = {
 }
 
 
-def diagnose(fit: SandwichFit, *, prob: float = DEFAULT_PROB) -> Diagnosis:
+def diagnose(fit: SandwichFit, job: Job, *, prob: float = DEFAULT_PROB) -> Diagnosis:
     """`prob` is the nominal level of the ordinary intervals whose real coverage is wanted."""
     tail_probabilities(prob)
     design, names = fit.design, fit.information.coordinate_names
-    with live_job(fit, "A diagnosis").open() as model:
+    with job.open() as model:
         positions = {name: position for position, name in enumerate(model.coordinate_names)}
         adjusted = [positions[name] for name in names]
         root = covariance_root(ordinary_points(fit)[:, adjusted])

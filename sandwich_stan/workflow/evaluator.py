@@ -5,16 +5,16 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from sandwich_stan import __version__
-from sandwich_stan.errors import EstimationError, SandwichWarning, StorageError
+from sandwich_stan.errors import EstimationError, SandwichWarning
 from sandwich_stan.reporting.verdicts import listing
-from sandwich_stan.results.base import DEFAULT_PROB, Result
+from sandwich_stan.results.base import DEFAULT_PROB
 from sandwich_stan.results.draws import DrawsResult
 from sandwich_stan.results.estimate import SandwichEstimate
 from sandwich_stan.results.evaluator import LOG_LIKELIHOOD, Question
@@ -73,26 +73,17 @@ class ModelEvaluator:
             )[0]
 
     def answer(self, result: DrawsResult, question: Question, options: dict[str, Any]) -> Any:
-        # Imported here, since these import this module.
+        # Most fits are asked none of these, and so do not pay for the imports.
         from sandwich_stan.workflow.assess import assess
         from sandwich_stan.workflow.diagnose import diagnose
         from sandwich_stan.workflow.predictions import check_predictions
 
         verbs: dict[Question, Callable[..., Any]] = {
             "diagnose": diagnose,
-            "check_predictions": check_predictions,
+            "check_predictions": partial(check_predictions, options=self.options),
             "assess": assess,
         }
-        return verbs[question](result, **options)
-
-
-def live_job(result: Result, purpose: str) -> "Job":
-    """The program and data behind a result. A loaded result has none: its file is never run."""
-    if not isinstance(result.evaluator, ModelEvaluator):
-        raise StorageError(
-            f"{purpose} needs the Stan program, which a loaded result never runs. Fit the model again."
-        )
-    return result.evaluator.job
+        return verbs[question](result, self.job, **options)
 
 
 def common_fields(

@@ -118,7 +118,7 @@ class Instances:
 
 def _allowed_cores() -> int:
     """Process pools and job schedulers set OMP_NUM_THREADS to a process's share of the cores."""
-    from sandwich_stan.workflow.executors import local_cores
+    import loky
 
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    return min(local_cores(), int(share)) if share.isdecimal() else local_cores()
+    cores, share = int(loky.cpu_count()), os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores, int(share)) if share.isdecimal() else cores

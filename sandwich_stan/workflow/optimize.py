@@ -49,16 +49,7 @@ def optimize(
     `inits` is CmdStanPy's. The seed is 0 unless given, so the same call gives the same result.
     The other options are those of `sample`.
     """
-    options = Options(
-        cluster=cluster,
-        lags=lags,
-        time=time,
-        weights=weights,
-        strata=strata,
-        frequency=frequency,
-        correction=correction,
-        root=root,
-    )
+    options = Options(cluster, lags, time, weights, strata, frequency, correction, root)
     seed = choose_seed(0 if seed is None else seed)
     job = prepare(
         program, data, likelihood=likelihood, include_paths=include_paths, user_header=user_header, seed=seed

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _SEEDS = 2**32
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Options:
     """The user's choices as given. A label or weight option is a key of the data or one value a row."""
 

@@ -13,10 +13,10 @@ from sandwich_stan.results.predictions import PredictiveCheck
 from sandwich_stan.stats.design import Design
 from sandwich_stan.stats.leave_out import Scoring
 from sandwich_stan.stats.predictive import LEVELS, STATISTICS, covered, data_statistics, two_sided_p_values
-from sandwich_stan.workflow.evaluator import live_job
 from sandwich_stan.workflow.held_out import Observations, leave_out, noise_doubts, predict, require_density
+from sandwich_stan.workflow.job import Job
 from sandwich_stan.workflow.new_data import carry_design, carry_draws, carry_job
-from sandwich_stan.workflow.options import random_stream
+from sandwich_stan.workflow.options import Options, random_stream
 from sandwich_stan.workflow.peak import ordinary_points
 from sandwich_stan.workflow.replicates import Replicator, find_replicator
 
@@ -29,7 +29,9 @@ _RUN_DRAWS = 10
 
 def check_predictions(
     result: PosteriorResult,
+    job: Job,
     *,
+    options: Options | None,
     new_data: Any = None,
     replicates: str | None = None,
     adjusted: bool = False,
@@ -41,7 +43,6 @@ def check_predictions(
     the generated quantity that replicates the outcome. `adjusted` takes the replicated data sets, and with
     `new_data` everything, from the adjusted draws. `refits` is as in `compare`.
     """
-    job = live_job(result, "Checking predictions")
     if adjusted and result.draws.kind != "adjusted":
         raise OptionError("adjusted is True, but a tempered fit has no adjusted draws. Leave it out.")
     draws = result.draws if adjusted else result.ordinary
@@ -53,7 +54,7 @@ def check_predictions(
             points, design = draws.points.reshape(draws.count, -1), result.design
         else:
             points = carry_draws(model, draws)
-            design, doubts = carry_design(model, getattr(result.evaluator, "options", None))
+            design, doubts = carry_design(model, options)
         scoring = Scoring.of(design)
         first = ordinary_points(result)[0] if new_data is None else points[0]
         replicator = _of_counted_rows(find_replicator(model, first, replicates), design)

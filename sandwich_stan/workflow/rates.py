@@ -16,13 +16,14 @@ from sandwich_stan.results.record import Route
 from sandwich_stan.stats.derivatives import jacobian
 from sandwich_stan.stats.learning_rate import search_rates, trace_rate
 from sandwich_stan.stats.leave_out import Scoring, largest_pareto_k
+from sandwich_stan.workflow.adjustment import sample_and_adjust
 from sandwich_stan.workflow.analysis import Analysis
 from sandwich_stan.workflow.estimation import estimate_at
 from sandwich_stan.workflow.held_out import importance_sample, require_density
 from sandwich_stan.workflow.model import Model
 from sandwich_stan.workflow.optima import find_mle
 from sandwich_stan.workflow.peak import ordinary_points
-from sandwich_stan.workflow.sample import learning_rate, sample_and_adjust, sample_posterior
+from sandwich_stan.workflow.posterior import learning_rate, sample_posterior
 from sandwich_stan.workflow.sampling import Posterior
 
 # The predictive rule looks down to where the whole likelihood counts for this share of one row.

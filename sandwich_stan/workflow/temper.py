@@ -15,8 +15,8 @@ from sandwich_stan.workflow.analysis import Analysis, begin_with_draws, deliver
 from sandwich_stan.workflow.evaluator import draw_set
 from sandwich_stan.workflow.job import prepare
 from sandwich_stan.workflow.options import Options, choose_seed
+from sandwich_stan.workflow.posterior import sample_posterior
 from sandwich_stan.workflow.rates import contrast_gradient, find_reference, read_target, search_predictive
-from sandwich_stan.workflow.sample import sample_posterior
 from sandwich_stan.workflow.sampling import check_arguments
 
 RULES = ("trace", "direction", "predictive")
@@ -54,16 +54,7 @@ def temper(
     The other options are those of `sample`.
     """
     _check_rate(eta, target)
-    options = Options(
-        cluster=cluster,
-        lags=lags,
-        time=time,
-        weights=weights,
-        strata=strata,
-        frequency=frequency,
-        correction=correction,
-        root=root,
-    )
+    options = Options(cluster, lags, time, weights, strata, frequency, correction, root)
     check_arguments(sampler_arguments)
     seed = choose_seed(seed)
     job = prepare(

@@ -63,7 +63,7 @@ def test_labels_file_names_and_source_stay_text(fit, tmp_path):
 
 
 def test_a_check_that_is_refused_is_explained_in_the_report_and_in_a_saved_file(fit, tmp_path, monkeypatch):
-    def refuse(result, **options):
+    def refuse(*arguments, **options):
         raise ProgramError("Add y_rep.")
 
     monkeypatch.setattr("sandwich_stan.workflow.predictions.check_predictions", refuse)
@@ -76,8 +76,8 @@ def test_a_check_that_is_refused_is_explained_in_the_report_and_in_a_saved_file(
 def test_a_report_tries_a_refused_check_once(fit, tmp_path, monkeypatch):
     calls = []
 
-    def refuse(result):
-        calls.append(result)
+    def refuse(*arguments, **options):
+        calls.append(arguments)
         raise ProgramError("Add y_rep.")
 
     monkeypatch.setattr("sandwich_stan.workflow.predictions.check_predictions", refuse)

@@ -1,12 +1,12 @@
 """Several workers give what one gives."""
 
+import loky
 import numpy as np
 import psutil
 import pytest
 
 import sandwich_stan as ss
 from sandwich_stan.engine.failure import StanFailure
-from sandwich_stan.workflow import executors
 from sandwich_stan.workflow.job import prepare
 
 ROWS = 30_000
@@ -21,7 +21,7 @@ def data():
 
 @pytest.fixture
 def cores(monkeypatch):
-    monkeypatch.setattr(executors, "local_cores", lambda: 8)
+    monkeypatch.setattr(loky, "cpu_count", lambda: 8)
     return lambda count: monkeypatch.setenv("OMP_NUM_THREADS", str(count))
 
 
