@@ -104,8 +104,18 @@ class Analysis:
                 for body in (self.data, self.model)
             )
             self.data, self.model = data or self.data, model or self.model
-            if data is None and model is None and not self._cut_off_rearranged():
+            if data is None and model is None and not self._respell() and not self._cut_off_rearranged():
                 break
+
+    def _respell(self) -> bool:
+        """Whether there were stacked samples to name, or sums over the outcome to open."""
+        terms = self._chosen_terms()
+        stacks, changed = respelling.name_stacks(self.flow, terms)
+        changed = changed or respelling.open_sums(self.flow, terms, self.outcomes)
+        self.sources.update(stacks)
+        self.data += tuple(item for declarations in stacks.values() for item in declarations)
+        self.model = s.expand(self.model, changed.get)
+        return bool(changed)
 
     def _complete_outcomes(self) -> None:
         """Adds those that stand for censored rows, and gives each its size."""

@@ -1,15 +1,15 @@
 """`explain`: how a program is read, with no sampling."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from os import PathLike
 from typing import Any
 
-from sandwich_stan.errors import SandwichError
+from sandwich_stan.errors import OptionError, SandwichError
 from sandwich_stan.reporting.tables import printable
 from sandwich_stan.workflow.analysis import begin
 from sandwich_stan.workflow.job import prepare
-from sandwich_stan.workflow.options import Options
+from sandwich_stan.workflow.options import Options, choose_seed
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,15 +47,23 @@ def explain(
     likelihood: str | int | Sequence[int] | None = None,
     include_paths: Any = None,
     user_header: str | PathLike[str] | None = None,
+    seed: int | None = None,
     **options: Any,
 ) -> Explanation:
     """Show which statements are prior and which likelihood, the rows, the unit and each parameter's role.
 
-    The options are those of `sample`. The result's `derived_program` is the Stan program that is run.
+    The options are those of `sample`, without the sampler's. The result's `derived_program` is the Stan
+    program that is run.
     """
-    chosen = Options(**options)
+    known = [option.name for option in fields(Options)]
+    if unknown := [name for name in options if name not in known]:
+        raise OptionError(
+            f"explain has no option {unknown[0]}. It does not sample, so beside the program's options and "
+            f"seed it takes only {', '.join(known)}."
+        )
+    chosen, seed = Options(**options), 0 if seed is None else choose_seed(seed)
     job = prepare(
-        program, data, likelihood=likelihood, include_paths=include_paths, user_header=user_header, seed=0
+        program, data, likelihood=likelihood, include_paths=include_paths, user_header=user_header, seed=seed
     )
     with job.open() as model:
         refusal: str | None

@@ -543,3 +543,25 @@ def test_rows_that_cannot_be_followed_are_not_called_joint(plan_of, statements, 
     with pytest.raises(ProgramError, match=f"(?s)line 12.*{reason}") as caught:
         plan_of(statements, opening=OPAQUE)
     assert "joint" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("transformed", "statement", "observed"),
+    [
+        ("", "append_row(y, other) ~ normal(beta[1], sigma);", "sandwich_y_and_other"),
+        ("vector[N + M] both = append_row(y, other);", "both ~ normal(beta[1], sigma);", "both"),
+        ("", "append_row(y, m) ~ normal(append_row(X * beta, beta), sigma);", "y"),
+    ],
+)
+def test_stacked_samples_are_one_outcome(plan_of, transformed, statement, observed):
+    opening = OPENING.replace("real centre", f"{transformed} real centre").replace(" vector[N] u;", "")
+    assert plan_of(statement, opening=opening).observed == (observed,)
+
+
+@pytest.mark.parametrize(
+    ("afterwards", "likelihood"), [("z *= 2;", "y .^ sigma ~ normal(X * beta, 1);"), ("", LIKELIHOOD)]
+)
+def test_a_sum_that_cannot_be_a_jacobian_stays_in_doubt(plan_of, afterwards, likelihood):
+    transformed = f"vector[N] z = log(y); real total = sum(z); {afterwards} real centre"
+    with pytest.raises(ProgramError, match="through a summary"):
+        plan_of(likelihood, "target += sigma * total;", opening=OPENING.replace("real centre", transformed))

@@ -1,4 +1,4 @@
-// Likelihoods that read the outcome by way of transformed data.
+// Likelihoods that read the outcome by way of transformed data, and latent values tied by their bounds.
 data {
   int form;
   int N;
@@ -15,6 +15,7 @@ parameters {
   real mu;
   real<lower=0> sigma;
   real<lower=0, upper=1> theta;
+  vector<lower=0, upper=theta>[form == 4 ? 6 : 0] u;
 }
 model {
   mu ~ normal(0, 5);
@@ -27,4 +28,8 @@ model {
   }
   if (form == 3)
     append_row(y, more) ~ normal(mu, sigma);
+  if (form == 4) {
+    for (n in 1:N) y[n] ~ normal(mu + u[1 + n % size(u)], sigma);
+    target += -size(u) * log(theta);
+  }
 }

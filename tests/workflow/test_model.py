@@ -256,8 +256,32 @@ def test_a_lag_by_a_matrix_is_refused_unless_the_matrix_looks_one_way(programs):
     path, shift = programs / "forms_of_data.stan", np.eye(N, k=-1)
     terms = terms_of(path, OF_DATA | {"form": 1, "W": shift}, [0.4, SIGMA, THETA])
     np.testing.assert_allclose(terms, normal(Y, 0.4 + THETA * shift @ Y))
-    with pytest.raises(ProgramError, match=r"line 23: .*\n.*spatial lag of the outcome, computed on line 12"):
+    with pytest.raises(ProgramError, match=r"line 24: .*\n.*spatial lag of the outcome, computed on line 12"):
         ss.explain(path, OF_DATA | {"form": 1, "W": shift + shift.T})
+
+
+def test_a_jacobian_summed_in_transformed_data_is_split_into_rows(programs):
+    terms = terms_of(programs / "forms_of_data.stan", OF_DATA | {"form": 2}, [0.4, SIGMA, THETA])
+    np.testing.assert_allclose(terms, normal(special.boxcox(Y, THETA), 0.4) + (THETA - 1) * np.log(Y))
+
+
+def test_stacked_samples_are_rows_in_their_order(programs):
+    path, data = programs / "forms_of_data.stan", OF_DATA | {"form": 3}
+    np.testing.assert_allclose(terms_of(path, data, [0.4, SIGMA, THETA]), normal(np.append(Y, W[:5]), 0.4))
+    assert "17 rows" in ss.explain(path, data, cluster=np.arange(N) // 2).refusal
+
+
+def test_values_tied_only_by_their_bounds_are_group_level(programs):
+    explained = ss.explain(programs / "forms_of_data.stan", OF_DATA | {"form": 4})
+    assert explained.roles["u"] == "group-level"
+    assert "6 groups of u" in explained.unit
+
+
+def test_explain_takes_a_seed_but_no_option_of_the_sampler(programs):
+    path, data = programs / "forms_of_data.stan", OF_DATA | {"form": 2}
+    assert ss.explain(path, data, seed=1).rows == N
+    with pytest.raises(OptionError, match="explain has no option chains"):
+        ss.explain(path, data, chains=2)
 
 
 def test_censored_rows_are_their_own_even_when_as_many_as_the_observed(programs):
