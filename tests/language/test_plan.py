@@ -279,7 +279,7 @@ def test_likelihoods_that_split_into_rows(plan_of, statements):
 )
 def test_the_terms_of_one_choice_set_share_a_row(plan_of, statements, slot):
     terms = plan_of(statements).derived.partition("The log-likelihood of each row")[2]
-    assert terms.count(f"int sandwich_slot = sandwich_latest({slot});") == 2
+    assert terms.count(f"sandwich_row[sandwich_latest({slot})]") == 2
 
 
 def test_a_scale_inside_a_glm_is_a_hint(plan_of):
