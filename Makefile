@@ -15,7 +15,7 @@ test: .venv/installed-dev
 # For daily work: tests that compile nothing.
 quick: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 tests/stats tests/language tests/reporting \
-		$(addprefix tests/engine/test_,cache.py data.py stanc.py toolchain.py)
+		tests/test_cache.py $(addprefix tests/engine/test_,data.py stanc.py toolchain.py)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

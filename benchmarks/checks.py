@@ -17,8 +17,8 @@ from sandwich_stan.stats.derivatives import slopes
 from sandwich_stan.stats.design import build_design
 from sandwich_stan.stats.information_test import information_test
 from sandwich_stan.stats.optimum import maximize
-from sandwich_stan.workflow.job import prepare
-from sandwich_stan.workflow.optima import likelihood_of
+from sandwich_stan.workflow.program.job import prepare
+from sandwich_stan.workflow.running.optima import likelihood_of
 
 
 def covariates(rng, rows, columns=3):

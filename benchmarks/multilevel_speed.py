@@ -10,7 +10,7 @@ import numpy as np
 from multilevel_designs import NORMAL, PROGRAM, grouped
 
 import sandwich_stan as ss
-from sandwich_stan.workflow.job import prepare
+from sandwich_stan.workflow.program.job import prepare
 
 GLOBAL = ["beta", "sigma", "tau"]
 

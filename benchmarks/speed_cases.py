@@ -11,7 +11,7 @@ import cmdstanpy
 import numpy as np
 from scipy.special import expit
 
-from sandwich_stan.engine.cache import cache_folder
+from sandwich_stan.cache import cache_folder
 from sandwich_stan.engine.toolchain import find_toolchain
 
 PROGRAMS = Path(__file__).with_name("speed_programs")

@@ -1,7 +1,7 @@
 """Three models of visits to the doctor. The sandwich mends a Poisson's intervals, but not its predictions."""
 
 import sandwich_stan as ss
-from sandwich_stan.workflow.bundled import DOCTOR_VISITS_CREDIT
+from sandwich_stan.workflow.program.bundled import DOCTOR_VISITS_CREDIT
 
 data = ss.doctor_visits()
 print(DOCTOR_VISITS_CREDIT, end="\n\n")

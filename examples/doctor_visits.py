@@ -1,7 +1,7 @@
 """A Poisson regression of visits to the doctor, whose ordinary intervals are about three times too narrow."""
 
 import sandwich_stan as ss
-from sandwich_stan.workflow.bundled import DOCTOR_VISITS_CREDIT
+from sandwich_stan.workflow.program.bundled import DOCTOR_VISITS_CREDIT
 
 data = ss.doctor_visits()
 print(DOCTOR_VISITS_CREDIT)

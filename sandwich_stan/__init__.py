@@ -13,7 +13,7 @@ _HOMES = {
     "bootstrap": "workflow.bootstrap",
     "compare": "workflow.compare",
     "coverage": "workflow.coverage",
-    "doctor_visits": "workflow.bundled",
+    "doctor_visits": "workflow.program.bundled",
     "explain": "workflow.explain",
     "optimize": "workflow.optimize",
     "sample": "workflow.sample",

@@ -20,8 +20,8 @@ def programs() -> Path:
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch) -> Path:
     """A cache with no programs, and a space in its path. It borrows what all programs share."""
+    from sandwich_stan.cache import cache_folder
     from sandwich_stan.engine.build import prepare_toolchain
-    from sandwich_stan.engine.cache import cache_folder
 
     prepare_toolchain()
     cache = tmp_path / "empty cache"

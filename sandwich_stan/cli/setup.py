@@ -45,7 +45,7 @@ def demo(write_data: Path | None, **given: Any) -> None:
     """Fit a Poisson regression to real, overdispersed counts."""
     from sandwich_stan.engine.data import stan_json
     from sandwich_stan.reporting.files import replacing
-    from sandwich_stan.workflow import bundled
+    from sandwich_stan.workflow.program import bundled
 
     output, data = Output(**given), bundled.doctor_visits()
     if write_data:

@@ -5,8 +5,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from sandwich_stan.cache import cache_folder, digest, make_once
 from sandwich_stan.engine import stanc
-from sandwich_stan.engine.cache import cache_folder, digest, make_once
 from sandwich_stan.engine.recipe import Recipe, optimization_level, read_recipe
 from sandwich_stan.engine.toolchain import announce, find_toolchain
 from sandwich_stan.errors import ProgramError

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from sandwich_stan.cache import cache_folder
 from sandwich_stan.engine import stanc
-from sandwich_stan.engine.cache import cache_folder
 from sandwich_stan.engine.recipe import optimization_level, read_recipe
 from sandwich_stan.engine.toolchain import OLDEST_VERSION, Toolchain, candidates, dotted, install_folder
 from sandwich_stan.errors import SandwichError

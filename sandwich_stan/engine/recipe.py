@@ -11,7 +11,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandwich_stan.engine.cache import digest
+from sandwich_stan.cache import digest
 from sandwich_stan.engine.toolchain import Toolchain
 from sandwich_stan.errors import ToolchainError
 

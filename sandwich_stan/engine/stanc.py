@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from sandwich_stan.engine.cache import cache_folder, digest, make_once
+from sandwich_stan.cache import cache_folder, digest, make_once
 from sandwich_stan.engine.failure import StanFailure
 from sandwich_stan.engine.toolchain import find_toolchain
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from platformdirs.unix import Unix
 
-from sandwich_stan.engine.cache import is_complete, make_once
+from sandwich_stan.cache import is_complete, make_once
 from sandwich_stan.errors import ToolchainError
 
 OLDEST_VERSION = (2, 37)

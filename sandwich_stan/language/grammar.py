@@ -1,7 +1,5 @@
 """The parser's tables. They take longer to build than a program does to analyse, so they are kept on disk."""
 
-import hashlib
-import os
 import sys
 import tempfile
 from contextlib import suppress
@@ -9,16 +7,15 @@ from functools import cache
 from pathlib import Path
 
 import lark
-import platformdirs
+
+from sandwich_stan.cache import cache_folder, digest
 
 _OPTIONS = {"parser": "lalr", "start": ["program", "statements"], "propagate_positions": True}
 
 
 def _tables_file(grammar: str) -> Path:
     """In the build cache, which is the user's own: the file is a pickle, so it is trusted as builds are."""
-    folder = os.environ.get("SANDWICH_STAN_CACHE") or platformdirs.user_cache_dir("sandwich_stan")
-    recipe = repr((grammar, _OPTIONS, lark.__version__, sys.version_info[:2]))
-    return Path(folder) / "grammar" / hashlib.sha256(recipe.encode()).hexdigest()[:24]
+    return cache_folder() / "grammar" / digest(grammar, _OPTIONS, lark.__version__, sys.version_info[:2])
 
 
 def _save(parser: lark.Lark, path: Path) -> None:

@@ -1,6 +1,6 @@
 """What a result computes only when asked.
 
-A fresh result answers from its Stan program (`workflow.evaluator`), a loaded one from its file
+A fresh result answers from its Stan program (`workflow.fitting.evaluator`), a loaded one from its file
 (`results.archive`). Neither keeps a process or a file open between calls.
 """
 

@@ -1,1 +1,1 @@
-"""One file a verb, and the steps that the verbs share."""
+"""One file a verb. The folders hold the steps that the verbs share."""

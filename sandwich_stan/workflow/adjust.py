@@ -10,16 +10,16 @@ from sandwich_stan.engine.draws import read_draws
 from sandwich_stan.errors import DrawsError
 from sandwich_stan.results.base import Result
 from sandwich_stan.results.fit import SandwichFit
-from sandwich_stan.workflow.adjustment import check_draw_count, make_fit
-from sandwich_stan.workflow.analysis import Analysis, begin_with_draws, deliver
-from sandwich_stan.workflow.job import prepare
-from sandwich_stan.workflow.optima import posterior_of
-from sandwich_stan.workflow.options import Options, choose_seed
-from sandwich_stan.workflow.posterior import survey_posterior
-from sandwich_stan.workflow.progress import stage
-from sandwich_stan.workflow.provenance import check_provenance
-from sandwich_stan.workflow.rounding import unconstrain_draws
-from sandwich_stan.workflow.sampling import Posterior
+from sandwich_stan.workflow.fitting.adjustment import check_draw_count, make_fit
+from sandwich_stan.workflow.fitting.analysis import Analysis, begin_with_draws, deliver
+from sandwich_stan.workflow.fitting.posterior import survey_posterior
+from sandwich_stan.workflow.fitting.provenance import check_provenance
+from sandwich_stan.workflow.program.job import prepare
+from sandwich_stan.workflow.running.optima import posterior_of
+from sandwich_stan.workflow.running.options import Options, choose_seed
+from sandwich_stan.workflow.running.progress import stage
+from sandwich_stan.workflow.running.rounding import unconstrain_draws
+from sandwich_stan.workflow.running.sampling import Posterior
 
 # Two log posteriors whose difference has a smaller sd than this put no estimate this many sds apart.
 _SAME_POSTERIOR = 0.01

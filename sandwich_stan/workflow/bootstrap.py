@@ -11,16 +11,16 @@ from sandwich_stan.errors import EstimationError
 from sandwich_stan.results.bootstrap import BootstrapFit
 from sandwich_stan.stats import calibration
 from sandwich_stan.stats.doubts import bootstrap_doubts
-from sandwich_stan.workflow import executors
-from sandwich_stan.workflow.analysis import begin, deliver
-from sandwich_stan.workflow.checkpoint import Checkpoint
-from sandwich_stan.workflow.estimation import estimate_at
-from sandwich_stan.workflow.evaluator import draw_set
-from sandwich_stan.workflow.job import Job, prepare
-from sandwich_stan.workflow.optima import find_mle
-from sandwich_stan.workflow.options import Options, choose_seed, random_stream
-from sandwich_stan.workflow.refits import plan_refits, run_refits
-from sandwich_stan.workflow.structure import refuse_optimize
+from sandwich_stan.workflow.fitting.analysis import begin, deliver
+from sandwich_stan.workflow.fitting.estimation import estimate_at
+from sandwich_stan.workflow.fitting.evaluator import draw_set
+from sandwich_stan.workflow.fitting.refits import plan_refits, run_refits
+from sandwich_stan.workflow.fitting.structure import refuse_optimize
+from sandwich_stan.workflow.program.job import Job, prepare
+from sandwich_stan.workflow.running import executors
+from sandwich_stan.workflow.running.checkpoint import Checkpoint
+from sandwich_stan.workflow.running.optima import find_mle
+from sandwich_stan.workflow.running.options import Options, choose_seed, random_stream
 
 
 def bootstrap(

@@ -11,7 +11,7 @@ from sandwich_stan.results.assessment import Assessment
 from sandwich_stan.results.draws import PosteriorResult
 from sandwich_stan.stats.leave_out import Scoring, arviz_error_factor
 from sandwich_stan.stats.vuong import vuong_test
-from sandwich_stan.workflow.comparable import check_assessments, check_fits, scale_doubts
+from sandwich_stan.workflow.checks.comparable import check_assessments, check_fits, scale_doubts
 
 
 def compare(fits: Mapping[str, PosteriorResult], *, refits: int | None = None) -> pd.DataFrame:

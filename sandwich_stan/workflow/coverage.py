@@ -19,15 +19,16 @@ from sandwich_stan.errors import DataError, EstimationError, OptionError, Sandwi
 from sandwich_stan.reporting.labels import as_columns, element_labels, variable_of
 from sandwich_stan.results.base import DEFAULT_PROB, tail_probabilities
 from sandwich_stan.results.coverage import METHODS, CoverageStudy
-from sandwich_stan.workflow import executors, pooling
-from sandwich_stan.workflow.adjustment import adjust_posterior, chain_doubts
-from sandwich_stan.workflow.analysis import Analysis, begin
-from sandwich_stan.workflow.checkpoint import Checkpoint
-from sandwich_stan.workflow.job import Job, prepare
-from sandwich_stan.workflow.model import Model
-from sandwich_stan.workflow.options import Options, choose_seed, random_stream
-from sandwich_stan.workflow.posterior import learning_rate, sample_posterior
-from sandwich_stan.workflow.sampling import check_arguments
+from sandwich_stan.workflow.fitting import pooling
+from sandwich_stan.workflow.fitting.adjustment import adjust_posterior, chain_doubts
+from sandwich_stan.workflow.fitting.analysis import Analysis, begin
+from sandwich_stan.workflow.fitting.posterior import learning_rate, sample_posterior
+from sandwich_stan.workflow.program.job import Job, prepare
+from sandwich_stan.workflow.program.model import Model
+from sandwich_stan.workflow.running import executors
+from sandwich_stan.workflow.running.checkpoint import Checkpoint
+from sandwich_stan.workflow.running.options import Options, choose_seed, random_stream
+from sandwich_stan.workflow.running.sampling import check_arguments
 
 # The replications fill the cores, so each runs one chain.
 _SAMPLER_DEFAULTS = {"chains": 1, "parallel_chains": 1}

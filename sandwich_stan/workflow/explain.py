@@ -7,9 +7,9 @@ from typing import Any
 
 from sandwich_stan.errors import OptionError, SandwichError
 from sandwich_stan.reporting.tables import printable
-from sandwich_stan.workflow.analysis import begin
-from sandwich_stan.workflow.job import prepare
-from sandwich_stan.workflow.options import Options, choose_seed
+from sandwich_stan.workflow.fitting.analysis import begin
+from sandwich_stan.workflow.program.job import prepare
+from sandwich_stan.workflow.running.options import Options, choose_seed
 
 
 @dataclass(frozen=True, repr=False)

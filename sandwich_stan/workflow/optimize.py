@@ -11,14 +11,14 @@ import numpy as np
 from sandwich_stan.engine import runs
 from sandwich_stan.errors import OptionError
 from sandwich_stan.results.estimate import SandwichEstimate
-from sandwich_stan.workflow.analysis import Analysis, begin, deliver
-from sandwich_stan.workflow.estimation import estimate_at
-from sandwich_stan.workflow.job import Job, prepare
-from sandwich_stan.workflow.model import Model
-from sandwich_stan.workflow.optima import find_mle
-from sandwich_stan.workflow.options import Options, choose_seed
-from sandwich_stan.workflow.progress import stage
-from sandwich_stan.workflow.structure import refuse_optimize
+from sandwich_stan.workflow.fitting.analysis import Analysis, begin, deliver
+from sandwich_stan.workflow.fitting.estimation import estimate_at
+from sandwich_stan.workflow.fitting.structure import refuse_optimize
+from sandwich_stan.workflow.program.job import Job, prepare
+from sandwich_stan.workflow.program.model import Model
+from sandwich_stan.workflow.running.optima import find_mle
+from sandwich_stan.workflow.running.options import Options, choose_seed
+from sandwich_stan.workflow.running.progress import stage
 
 # From Stan's usual starts, in (-2, 2), L-BFGS often overflows a regression with a log link, and gives up.
 _RADIUS = 0.1

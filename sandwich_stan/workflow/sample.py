@@ -5,11 +5,11 @@ from os import PathLike
 from typing import Any
 
 from sandwich_stan.results.fit import SandwichFit
-from sandwich_stan.workflow.adjustment import sample_and_adjust
-from sandwich_stan.workflow.analysis import begin_with_draws, deliver
-from sandwich_stan.workflow.job import prepare
-from sandwich_stan.workflow.options import Options, choose_seed
-from sandwich_stan.workflow.sampling import check_arguments
+from sandwich_stan.workflow.fitting.adjustment import sample_and_adjust
+from sandwich_stan.workflow.fitting.analysis import begin_with_draws, deliver
+from sandwich_stan.workflow.program.job import prepare
+from sandwich_stan.workflow.running.options import Options, choose_seed
+from sandwich_stan.workflow.running.sampling import check_arguments
 
 
 def sample(

@@ -10,14 +10,19 @@ from sandwich_stan.errors import EstimationError, OptionError
 from sandwich_stan.results.record import Route
 from sandwich_stan.results.tempered import TemperedFit
 from sandwich_stan.stats.learning_rate import direction_rate
-from sandwich_stan.workflow.adjustment import chain_doubts
-from sandwich_stan.workflow.analysis import Analysis, begin_with_draws, deliver
-from sandwich_stan.workflow.evaluator import draw_set
-from sandwich_stan.workflow.job import prepare
-from sandwich_stan.workflow.options import Options, choose_seed
-from sandwich_stan.workflow.posterior import sample_posterior
-from sandwich_stan.workflow.rates import contrast_gradient, find_reference, read_target, search_predictive
-from sandwich_stan.workflow.sampling import check_arguments
+from sandwich_stan.workflow.fitting.adjustment import chain_doubts
+from sandwich_stan.workflow.fitting.analysis import Analysis, begin_with_draws, deliver
+from sandwich_stan.workflow.fitting.evaluator import draw_set
+from sandwich_stan.workflow.fitting.posterior import sample_posterior
+from sandwich_stan.workflow.fitting.rates import (
+    contrast_gradient,
+    find_reference,
+    read_target,
+    search_predictive,
+)
+from sandwich_stan.workflow.program.job import prepare
+from sandwich_stan.workflow.running.options import Options, choose_seed
+from sandwich_stan.workflow.running.sampling import check_arguments
 
 RULES = ("trace", "direction", "predictive")
 

@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose
 
 import sandwich_stan as ss
 from sandwich_stan.cli import commands
-from sandwich_stan.workflow import bundled
+from sandwich_stan.workflow.program import bundled
 
 RSTAN = Path(__file__).parents[1] / "engine" / "files"
 COMMAND = Path(sys.executable).with_name("sandwich-stan")

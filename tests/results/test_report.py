@@ -66,7 +66,7 @@ def test_a_check_that_is_refused_is_explained_in_the_report_and_in_a_saved_file(
     def refuse(*arguments, **options):
         raise ProgramError("Add y_rep.")
 
-    monkeypatch.setattr("sandwich_stan.workflow.predictions.check_predictions", refuse)
+    monkeypatch.setattr("sandwich_stan.workflow.checks.predictions.check_predictions", refuse)
     loaded = ss.load(dataclasses.replace(fit).save(tmp_path / "fit.nc"))
     with pytest.raises(ProgramError, match="Add y_rep"):
         loaded.check_predictions()
@@ -80,7 +80,7 @@ def test_a_report_tries_a_refused_check_once(fit, tmp_path, monkeypatch):
         calls.append(arguments)
         raise ProgramError("Add y_rep.")
 
-    monkeypatch.setattr("sandwich_stan.workflow.predictions.check_predictions", refuse)
+    monkeypatch.setattr("sandwich_stan.workflow.checks.predictions.check_predictions", refuse)
     dataclasses.replace(fit).report(tmp_path / "report.html")
     assert len(calls) == 1
 

@@ -18,7 +18,7 @@ import sandwich_stan as ss
 from sandwich_stan.errors import OptionError, StorageError
 from sandwich_stan.results import storage
 from sandwich_stan.results.encoding import Encoder, decode, stored_form
-from sandwich_stan.workflow.evaluator import ModelEvaluator
+from sandwich_stan.workflow.fitting.evaluator import ModelEvaluator
 
 pytestmark = pytest.mark.filterwarnings("ignore::sandwich_stan.errors.SandwichWarning")
 

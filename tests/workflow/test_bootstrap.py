@@ -6,7 +6,7 @@ import pytest
 
 import sandwich_stan as ss
 from sandwich_stan.errors import OptionError, StorageError
-from sandwich_stan.workflow.options import random_stream
+from sandwich_stan.workflow.running.options import random_stream
 
 NORMAL = "normal_regression"
 

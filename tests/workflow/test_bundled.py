@@ -6,8 +6,8 @@ from scipy import special, stats
 import sandwich_stan as ss
 from sandwich_stan.engine import build, data, runs
 from sandwich_stan.errors import DataError
-from sandwich_stan.workflow import bundled
-from sandwich_stan.workflow.job import prepare
+from sandwich_stan.workflow.program import bundled
+from sandwich_stan.workflow.program.job import prepare
 
 
 def zero_inflated(d, p):

@@ -1,4 +1,3 @@
-
 import arviz_stats
 import numpy as np
 import pytest

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import sandwich_stan as ss
-from sandwich_stan.workflow import held_out, spill
+from sandwich_stan.workflow.checks import held_out, spill
 
 
 def counts(rows):

@@ -7,7 +7,7 @@ import pytest
 
 import sandwich_stan as ss
 from sandwich_stan.engine.failure import StanFailure
-from sandwich_stan.workflow.job import prepare
+from sandwich_stan.workflow.program.job import prepare
 
 ROWS = 30_000
 

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import sandwich_stan as ss
 from sandwich_stan.errors import DataError, OptionError, ProgramError
-from sandwich_stan.workflow.job import prepare
+from sandwich_stan.workflow.program.job import prepare
 
 N = 12
 rng = np.random.default_rng(7)

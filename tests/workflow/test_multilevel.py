@@ -8,9 +8,9 @@ from sandwich_stan.errors import DrawsError, EstimationError, OptionError, Progr
 from sandwich_stan.stats.design import build_design
 from sandwich_stan.stats.multilevel import adjustment
 from sandwich_stan.stats.multilevel.scores import UnitScorer
-from sandwich_stan.workflow.job import prepare
-from sandwich_stan.workflow.model import Model
-from sandwich_stan.workflow.structure import find_structure
+from sandwich_stan.workflow.fitting.structure import find_structure
+from sandwich_stan.workflow.program.job import prepare
+from sandwich_stan.workflow.program.model import Model
 
 CENTRED, NON_CENTRED, MULTIPLIER, FIXED_PRIOR, RANDOM_WALK, ONE_SUM, SUM_TO_ZERO = range(1, 8)
 SHORT = {"chains": 2, "iter_warmup": 300, "iter_sampling": 1000, "seed": 1, "show_progress": False}

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from sandwich_stan.workflow.job import prepare
-from sandwich_stan.workflow.new_data import carry_design
-from sandwich_stan.workflow.options import Options
+from sandwich_stan.workflow.checks.new_data import carry_design
+from sandwich_stan.workflow.program.job import prepare
+from sandwich_stan.workflow.running.options import Options
 
 
 @pytest.fixture(scope="module")

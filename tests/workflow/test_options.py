@@ -7,7 +7,7 @@ import pytest
 
 import sandwich_stan as ss
 from sandwich_stan.errors import OptionError
-from sandwich_stan.workflow.options import Options
+from sandwich_stan.workflow.running.options import Options
 
 SHARED = {field.name: field.default for field in fields(Options)} | dict.fromkeys(
     ["likelihood", "include_paths", "user_header", "seed"]

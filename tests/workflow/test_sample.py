@@ -9,8 +9,8 @@ import sandwich_stan as ss
 from sandwich_stan.engine import runs
 from sandwich_stan.errors import OptionError, SandwichWarning
 from sandwich_stan.stats.convergence import ess_bulk, ess_tail
-from sandwich_stan.workflow.job import prepare
-from sandwich_stan.workflow.sampling import draw_posterior
+from sandwich_stan.workflow.program.job import prepare
+from sandwich_stan.workflow.running.sampling import draw_posterior
 
 
 @pytest.fixture

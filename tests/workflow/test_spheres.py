@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sandwich_stan as ss
-from sandwich_stan.workflow.job import prepare
+from sandwich_stan.workflow.program.job import prepare
 
 
 @pytest.fixture(scope="module")

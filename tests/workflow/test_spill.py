@@ -1,6 +1,6 @@
 import numpy as np
 
-from sandwich_stan.workflow.spill import spill
+from sandwich_stan.workflow.checks.spill import spill
 
 
 def test_blocks_of_draws_come_back_as_blocks_of_rows():

@@ -1,0 +1,1 @@
+"""A user's program and data, built and open: what every other step evaluates."""

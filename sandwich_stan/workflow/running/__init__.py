@@ -1,0 +1,1 @@
+"""Running Stan on an open model: options, optima, the sampler, and work on executors."""
