@@ -58,6 +58,14 @@ class Flow:
         """Whether it is declared in the data or transformed data block."""
         return self.scope.block.get(name) in ("data", "transformed data")
 
+    def definition(self, value: s.Expression) -> s.Expression:
+        """What transformed data sets a variable to, once and for all. Anything else stands for itself."""
+        name = str(value)
+        if self.is_fixed(name) and len(self.values[name]) == 1:
+            declarations = (item for item in self.body if isinstance(item, s.Declare) and item.name == name)
+            return next((item.value for item in declarations if item.value is not None), value)
+        return value
+
     def is_summary(self, node: s.Node) -> bool:
         """Whether it is one number made from whole data, such as `sd(y)`, and so belongs to no row."""
         if isinstance(node, s.Name):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from sandwich_stan.language import densities
 from sandwich_stan.language import syntax as s
 from sandwich_stan.language.flow import Flow, loops_in
 from sandwich_stan.language.kernels import Kernel
@@ -71,16 +72,31 @@ class HandWritten:
 
     def _datum_in(self, term: s.Term) -> str | None:
         """Data that the term reads other than as a prior's hyperparameter."""
-        flow, stated, logged = self.flow, set[str](), set[str]()
+        flow, own = self.flow, self.flow.parameters(term)
+        stated, logged, shaped, unscaled = set[str](), set[str](), set[str](), set(own)
         for other, around in self.around.items():
+            if other is not term:
+                is_whole = densities.is_density(other.core) and not self.scope.overload(other.core)
+                unscaled -= flow.parameters(densities.modelled(other.core) if is_whole else other)
             match other.core:
                 case s.Call(_, (variate, *_)) if is_prior_density(flow, other.core):
                     stated |= flow.parameters(variate)
-                case s.Call("log", (inner,)) if around == self.around[term]:
-                    if not any(map(flow.is_fixed, flow.variables(other))):
-                        logged |= flow.parameters(inner)
-        kernel = Kernel(flow, self.parameter_sizes, flow.parameters(term), stated, logged)
+                case s.Call("log", (inner,)) if around == self.around[term] and not self._is_given(
+                    other.factor
+                ):
+                    logged |= flow.parameters(inner)
+                case s.Binary("*", shape, s.Call("log", (inner,))) if self._is_given(shape):
+                    shaped |= flow.parameters(
+                        inner
+                    )  # Beside a prior's shape, a bare logarithm is a Jacobian.
+        kernel = Kernel(flow, self.parameter_sizes, own, stated, logged - shaped, unscaled)
         return next(kernel.modelled_data(value_of(term)), None)
+
+    def _is_given(self, value: s.Expression | None) -> bool:
+        """Whether it is made of data, and no parameters."""
+        if value is None or self.flow.parameters(value):
+            return False
+        return any(map(self.flow.is_fixed, self.flow.variables(value)))
 
     def _binary_datum(self, term: s.Term) -> str | None:
         """The data that choose between `log(p)` and `log1m(p)`, where the term is the second."""

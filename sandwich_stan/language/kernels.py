@@ -14,19 +14,15 @@ from sandwich_stan.language.inlining import returned_values
 _PENALTIES = ("square", "abs", "dot_self", "norm1", "norm2", "quad_form", "quad_form_sym", "trace_quad_form")
 
 
-def is_penalty(node: s.Node) -> bool:
+def _is_penalty(node: s.Node) -> bool:
     match node:
         case s.Binary("^" | ".^", _, s.Literal("2")) | s.Call("pow", (_, s.Literal("2"))):
             return True
     return isinstance(node, s.Call) and node.function in _PENALTIES
 
 
-def _is_shape(value: s.Expression) -> bool:
-    """Such as `a - 1` or `nu / 2 + 1`. A count multiplies its log probability as it is."""
-    match value:
-        case s.Binary("+" | "-", _, s.Literal()) | s.Binary("+", s.Literal(), _):
-            return True
-    return False
+def _is_call(node: s.Node, start: str) -> bool:
+    return isinstance(node, s.Call) and node.function.startswith(start)
 
 
 def _product(value: s.Expression) -> tuple[bool, list[s.Expression], list[s.Expression]]:
@@ -35,13 +31,15 @@ def _product(value: s.Expression) -> tuple[bool, list[s.Expression], list[s.Expr
         case s.Binary("*" | ".*", left, right) | s.Call("dot_product", (left, right)):
             first, second = _product(left), _product(right)
             return first[0] != second[0], first[1] + second[1], first[2] + second[2]
-        case s.Binary("/" | "./", left, right):
+        case s.Call("lmultiply", (left, right)):
+            return _product(s.Binary("*", left, s.Call("log", (right,))))
+        case s.Binary("/" | "./", left, right) | s.Binary("\\", right, left):
             minus, factors, divisors = _product(left)
             return minus, factors, [*divisors, right]
         case s.Unary("-", inner):
             minus, factors, divisors = _product(inner)
             return not minus, factors, divisors
-        case s.Unary("'" | "+", inner) | s.Call("to_vector" | "sum", (inner,)):
+        case s.Unary("'" | "+", inner) | s.Call("to_vector" | "sum" | "trace", (inner,)):
             return _product(inner)
     return False, [value], []
 
@@ -55,6 +53,7 @@ class Kernel:
     parameters: Collection[str]  # All that the term reads.
     stated: Collection[str]  # Parameters whose prior a density gives elsewhere.
     logged: Collection[str]  # Parameters whose bare logarithm, a datum's normalising constant, is added too.
+    unscaled: Collection[str]  # Parameters that need no constant: only whole densities read them elsewhere.
     seen: set[str] = field(default_factory=set)
 
     def modelled_data(self, value: s.Expression, minus: bool = False) -> Iterator[str]:
@@ -70,10 +69,9 @@ class Kernel:
                 for definition in self._definitions(name):
                     yield from self.modelled_data(definition, minus)
             case s.Call() if returned := returned_values(flow, value):
-                for result in returned[1]:
-                    yield from replace(self, flow=returned[0], seen=set(self.seen)).modelled_data(
-                        result, minus
-                    )
+                inner, results = returned
+                for result in results:
+                    yield from replace(self, flow=inner, seen=set(self.seen)).modelled_data(result, minus)
             case _:
                 yield from self._in_product(value, minus)
 
@@ -90,20 +88,55 @@ class Kernel:
         flow = self.flow
         negated, factors, divisors = _product(value)
         minus, varying = minus != negated, [part for part in factors if flow.parameters(part)]
-        nodes = [node for part in varying for node in flow.reach(part, until_fixed=True)]
-        has_log = any(isinstance(node, s.Call) and node.function.startswith("log") for node in nodes)
-        alone = len(self.parameters) == 1 and not {*self.stated, *self.logged} & {*self.parameters}
-        penalised = any(map(is_penalty, varying)) or (not has_log and any(map(is_penalty, nodes)))
-        for factor in (part for part in factors if part not in varying):
-            is_rate = minus and (penalised or (not has_log and (alone or flow.scope.rank(factor) == 2)))
-            if not (is_rate or (has_log and _is_shape(factor))):
+        fixed = [part for part in factors if part not in varying and self._data(part)]
+        for factor in fixed:
+            if not self._is_hyperparameter(factor, varying, minus):
                 yield from self._data(factor)
-        for part in (*varying, *filter(flow.parameters, divisors)):
-            is_summed = varying == [part] and part is not value and not self._data_beside(part, factors)
-            yield from self.modelled_data(part, minus) if is_summed else self._inside(part)
+        for part in varying:
+            match part:
+                case s.Call("log", (inner,)) if len(varying) == 1:  # Its data factors only add a constant.
+                    for scale in self._scales(inner):
+                        yield from self._inside(s.Call("log", (scale,)))
+                case s.Binary("^" | ".^", base, power) | s.Call("pow", (base, power)) if (
+                    minus and self._data(power) and not flow.parameters(power)
+                ):
+                    yield from self._inside(base)
+                case _ if len(varying) == 1 and part is not value and not fixed:
+                    yield from self.modelled_data(part, minus)
+                case _:
+                    yield from self._inside(part)
+        for scale in (scale for part in divisors for scale in self._scales(part)):
+            yield from self._inside(scale)
 
-    def _data_beside(self, part: s.Expression, factors: list[s.Expression]) -> bool:
-        return any(self._data(other) for other in factors if other is not part)
+    def _is_hyperparameter(self, factor: s.Expression, varying: list[s.Expression], minus: bool) -> bool:
+        """Whether data that multiply the `varying` factors are a shape, a rate or a penalty's weight."""
+        flow = self.flow
+        nodes = [node for part in varying for node in flow.reach(part, until_fixed=True)]
+        if minus and any(map(_is_penalty, varying)):
+            return True
+        if any(_is_call(node, "log") for node in nodes) and not all(_is_call(x, "sqrt") for x in varying):
+            match varying:
+                case [s.Call("log", (s.Name(name),))] if minus and name in self.unscaled:
+                    return self._is_shape(factor) or not flow.containers(factor, summaries=True)
+            return self._is_shape(factor)
+        alone = len(self.parameters) == 1 and {*self.stated, *self.logged}.isdisjoint(self.parameters)
+        return minus and (alone or flow.scope.rank(factor) == 2 or any(map(_is_penalty, nodes)))
+
+    def _is_shape(self, value: s.Expression) -> bool:
+        """Such as `a - 1` or `nu / 2 + 1`. A count multiplies its log probability as it is."""
+        match self.flow.definition(value):
+            case s.Binary("+" | "-", _, s.Literal()) | s.Binary("+", s.Literal(), _):
+                return True
+        return False
+
+    def _scales(self, value: s.Expression) -> list[s.Expression]:
+        """What is left of a scale such as `2 * square(s * sigma)` without the data that stretch it."""
+        match value:
+            case s.Binary("*" | ".*", left, right) if not self.flow.scope.rank(left):
+                return self._scales(left) + self._scales(right)
+            case s.Call("square" | "sqrt", (inner,)) | s.Binary("^", inner, s.Literal()):
+                return self._scales(inner)
+        return [value] if self.flow.parameters(value) else []
 
     def _inside(self, value: s.Expression, rescaling: bool = False) -> Iterator[str]:
         """The same within a factor. With `rescaling`, data may also stretch and shift a parameter."""
@@ -116,8 +149,8 @@ class Kernel:
             case s.Name(name) | s.Index(s.Name(name)):
                 parts = self._definitions(name)
                 rescaling = len(flow.parameters(value)) == 1 or bool(flow.scope.rank(s.Name(name)))
-            case s.Binary("/" | "./", left, right) if not flow.parameters(right):
-                parts = [left]
+            case s.Binary("/" | "./", left, right):
+                parts = [left, *self._scales(right)]
             case s.Binary("-", left, right) if not flow.parameters(right) and self._is_variate(left):
                 parts = [left]
             case s.Call("log", (s.Binary("+" | "-", left, right),)):  # A Jacobian of bounds: `log(U - x)`.
@@ -126,10 +159,11 @@ class Kernel:
                 parts = [*filter(flow.parameters, parts)]
             case s.Binary("*" | ".*" | "+") if rescaling:
                 parts = [*filter(flow.parameters, parts)]
+            case s.Call() | s.Binary("^" | ".^") if _is_penalty(value):
+                whole = any(map(self._is_whole_parameter, s.find(value, s.Name)))
+                parts, rescaling = [*filter(flow.parameters, parts)], whole or len(self.parameters) == 1
             case s.Call() | s.Binary("^" | ".^"):
-                rescaling = is_penalty(value) and any(map(self._is_whole_parameter, s.find(value, s.Name)))
-                rescaling |= is_penalty(value) and len(self.parameters) == 1
-                parts = [*filter(flow.parameters, parts)] if is_penalty(value) else parts
+                rescaling = False
         for part in parts:
             yield from self._inside(part, rescaling)
 

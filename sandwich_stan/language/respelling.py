@@ -26,15 +26,6 @@ def name_tuple_members(scope: Scope, bodies: tuple[s.Body, ...]) -> tuple[s.Body
     return tuple(aliases.values()), bodies
 
 
-def _definition(flow: Flow, value: s.Expression) -> s.Expression:
-    """What transformed data sets a variable to, once and unconditionally. Anything else stands for itself."""
-    name = str(value)
-    if flow.is_fixed(name) and len(flow.values[name]) == 1:
-        declarations = (item for item in flow.body if isinstance(item, s.Declare) and item.name == name)
-        return next((item.value for item in declarations if item.value is not None), value)
-    return value
-
-
 def _stacked_parts(flow: Flow, value: s.Expression) -> list[str]:
     """The samples that `append_row(y, y2)` stacks, unless their sizes suggest something else.
 
@@ -61,7 +52,7 @@ def name_stacks(flow: Flow, terms: Iterable[s.Term]) -> tuple[dict[str, s.Body],
         if not densities.is_density(term.core):
             continue
         variate, *given = term.core.arguments
-        parts = _stacked_parts(flow, _definition(flow, variate))
+        parts = _stacked_parts(flow, flow.definition(variate))
         if not parts or any(flow.reads(argument, parts) for argument in given):
             continue
         name = str(variate) if isinstance(variate, s.Name) else s.PREFIX + "_and_".join(parts)
@@ -82,10 +73,10 @@ def open_sums(flow: Flow, terms: Collection[s.Term], outcomes: Collection[str]) 
         return {}  # Densities of the bare outcome need no Jacobian.
 
     def opened(value: s.Expression) -> s.Expression:
-        match _definition(flow, value):
+        match flow.definition(value):
             case s.Call("sum", (values,)) as total if isinstance(value, s.Name):
                 settled = all(
-                    _definition(flow, x) is not x or x.name in flow.sources for x in s.find(values, s.Name)
+                    flow.definition(x) is not x or x.name in flow.sources for x in s.find(values, s.Name)
                 )
                 if settled and flow.reads(values, outcomes) and {*flow.containers(values)} <= {*outcomes}:
                     return total
