@@ -207,6 +207,6 @@ class Analysis:
 
     def _spatial_lags(self) -> dict[s.Term, Lag | None]:
         # Transformed data that mix rows count as given elsewhere. Here they are followed back.
-        followed = Flow(self.scope, self.flow.body, self.sources - (self.rearranged - self.outcomes.keys()))
+        followed = Flow(self.scope, self.flow.body, self.sources.intersection(self.outcomes))
         lags = SpatialLags(followed, self.outcomes)
         return {term: lags.read_by(term) for term in self.verdicts if self.verdicts[term].role != "prior"}

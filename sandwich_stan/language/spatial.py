@@ -14,8 +14,21 @@ class Lag:
     matrix: str = ""  # The data that hold its weights. If they are triangular, it is a time lag after all.
 
 
-def _is_step(value: s.Node | None, operator: str) -> bool:
-    return isinstance(value, s.Binary) and value.operator == operator
+def _offset(index: s.Expression) -> tuple[str, int]:
+    """The base and the step of `t - 1`."""
+    match index:
+        case s.Binary("+" | "-" as sign, base, s.Literal(step)) if step.isdigit():
+            return str(base), int(sign + step)
+        case s.Binary("-", base, _):
+            return str(base), -1
+    return str(index), 0
+
+
+def _steps_both_ways(values: Iterable[s.Expression]) -> set[str]:
+    """The names that have both a step back and a step forward, as `i` has in `i - k` and `i + k`."""
+    steps = [step for step in s.find(tuple(values), s.Binary) if isinstance(step.left, s.Name)]
+    before, after = ({str(step.left) for step in steps if step.operator == sign} for sign in "-+")
+    return before & after
 
 
 def _conditions(around: s.Body) -> tuple[s.Expression, ...]:
@@ -30,14 +43,16 @@ def _total(statement: s.Declare | s.Assign) -> s.Expression | None:
     return statement.target if carried or statement.operator != "=" else None
 
 
-def _is_ordered(first: str, second: str, around: s.Body) -> bool:
-    """Whether a loop's range or a comparison keeps one counter's row before the other's."""
-    pair = {first, second}
-    if any(loop.variable in pair and pair & s.names_in(loop.over) for loop in loops_in(around)):
-        return True
-    tests = s.find(_conditions(around), s.Binary)
-    sides = ((s.names_in(test.left), s.names_in(test.right)) for test in tests if test.operator[0] in "<>")
-    return any(pair & left and pair & right for left, right in sides)
+def _gates(value: s.Expression | None) -> list[s.Expression]:
+    """The tests that make a value zero, as in `(j < t) * y[j]` and `j < t ? y[j] : 0`."""
+    match value:
+        case s.Ternary(test, _, s.Literal("0" | "0.0")) | s.Ternary(test, s.Literal("0" | "0.0"), _):
+            return [test]
+        case s.Binary("*", left, right):
+            return _gates(left) + _gates(right)
+        case s.Binary("<" | "<=" | ">" | ">=" | "=="):
+            return [value]
+    return []
 
 
 class SpatialLags:
@@ -47,6 +62,8 @@ class SpatialLags:
         self.flow, self.scope, self.outcomes = flow, flow.scope, outcomes
         self.row_sizes = set(map(flow.length_text, outcomes))
         self.found: dict[s.Node, Lag] = {}  # By the expression that computes each.
+        # By loop and variable, the index and conditions of the first sum over rows.
+        self.ways: dict[tuple[s.Statement, str], tuple[str, str]] = {}
         for statement, around in s.nested(flow.body):
             value = statement.core if isinstance(statement, s.Term) else getattr(statement, "value", None)
             if value is None or not self._holds_outcomes(value):
@@ -60,11 +77,14 @@ class SpatialLags:
                         self._note(value, statement.line, self._matrices((value, *_conditions(around))))
                     elif self._sums_neighbours(statement, index, around) or self._reads_both_sides(value):
                         self._note(value, statement.line, [])
+                if groups := self._groups_summed(statement, value, around):
+                    self._note_group_totals(value, groups, statement.line, loops_in(around)[0])
 
     def read_by(self, term: s.Term) -> Lag | None:
         """The lag that a term reads beside its own outcome. Alone, a fixed mixture of rows is the outcome."""
         flow = self.flow
-        lags = [node for node in flow.reach(term, summaries=True) if node in self.found] if self.found else []
+        nodes = flow.reach(term, summaries=True, stop=self._is_one_number) if self.found else ()
+        lags = [node for node in nodes if node in self.found]
         if not lags:
             return None
         beside = flow.reach(term, steering=True, stop=self.found.__contains__)
@@ -74,6 +94,37 @@ class SpatialLags:
             for part in s.children(lag)
         )
         return self.found[lags[0]] if is_lagged else None
+
+    def _is_one_number(self, node: s.Node) -> bool:
+        """Whether all rows share it, as they do the scale `sd(y - H * y)`."""
+        flow = self.flow
+        if not isinstance(node, s.Name | s.Call) or not all(map(flow.is_fixed, s.names_in(node))):
+            return False
+        moving = s.names_in(node) & flow.set_in_loop
+        return not self.scope.rank(node) and all(map(self.scope.declared_rank, moving))
+
+    def _groups_summed(
+        self, statement: s.Declare | s.Assign, value: s.Expression, around: s.Body
+    ) -> set[str]:
+        """The `g` of `total[g[n]] += y[n]`, or of `if (g[n] == j) total[j] += y[n]`, over all rows."""
+        rows = self._row_counters(around).intersection(map(str, self._picks(value)))
+        match _total(statement) if rows and not any(s.find(value, s.Call)) else None, _conditions(around):
+            case s.Index(_, (group,)), ():
+                return self.flow.lists_in(group)
+            case s.Index(_, (s.Name(group),)), (s.Binary("==") as test,) if group in s.names_in(test) - rows:
+                return self.flow.lists_in(test)
+        return set()
+
+    def _note_group_totals(self, added: s.Expression, groups: set[str], line: int, loop: s.For) -> None:
+        """Notes each `total[g]` outside the loop that sums it, unless it only centres or scales `y`."""
+        flow, exempt = self.flow, set(s.find(loop, s.Node))
+        for node in s.find(flow.body, s.Binary):
+            if node.operator in ("-", "/", "./") and not flow.parameters(node.right):
+                exempt.update(flow.reach(node.right) if self._holds_outcomes(node.left) else ())
+        for use in s.find(flow.body, s.Index):
+            is_own = str(getattr(use.indices[0], "base", use.indices[0])) in groups and use not in exempt
+            if is_own and added in flow.reach(use.base, stop=lambda node: isinstance(node, s.Call)):
+                self.found[use] = Lag(line)
 
     def _note(self, node: s.Node, line: int, matrices: list[str]) -> None:
         if len(matrices) != 1:
@@ -108,21 +159,59 @@ class SpatialLags:
                 found += [node.name] * (len(sides) > 1)
         return found
 
+    def _local(self, value: s.Expression) -> s.Expression:
+        """What a loop's own variable is set to. Anything else stands for itself."""
+        definitions = self.flow.values.get(str(value), [])
+        return definitions[0] if str(value) in self.flow.declared_in_loop and len(definitions) == 1 else value
+
+    def _is_ordered(self, pair: set[str], value: s.Expression | None, around: s.Body) -> bool:
+        """Whether a loop's range or a comparison keeps one counter's row before the other's in `value`."""
+        loops = loops_in(around)
+        ranges = [loop.over for loop in loops if loop.variable in pair]
+        branches = (item for loop in loops[-1:] for item in loop.body if isinstance(item, s.If))
+        exits = [item.condition for item in branches if any(s.find(item.body, s.Verbatim))]
+        tests, steps = (*_conditions(around), *exits, *_gates(value)), 0
+        if pair & _steps_both_ways((*ranges, *tests)):
+            return False
+        if pair & s.names_in(tuple(ranges)):
+            return True
+        for test in s.find(tests, s.Binary):
+            sides = test.left, test.right
+            match self._local(test.left), test.right:
+                case s.Binary("-", later, earlier), s.Literal("0"):
+                    sides = later, earlier
+            if sorted(len(pair & s.names_in(side)) for side in sides) == [1, 1]:
+                if test.operator[0] in "<>":
+                    return True
+                steps += test.operator == "==" and _offset(sides[0])[1] != _offset(sides[1])[1]
+        return steps == 1
+
     def _is_filled_one_way(self, matrix: str) -> bool:
         """Whether transformed data sets elements on one side of its diagonal alone, as in a shift matrix."""
-        one_sided = []
+        sides: set[object] = set()  # A statement stands for a side that is not known.
         for statement, around in s.nested(self.flow.body):
             if isinstance(statement, s.Assign | s.Declare) and matrix in s.written(statement):
-                match getattr(statement, "target", None), statement.value:
-                    case s.Index(_, (row, s.Binary("-", column, _))), _:
-                        one_sided.append(str(row) == str(column))
-                    case s.Index(_, (s.Name(row), s.Name(column))), _:
-                        one_sided.append(_is_ordered(row, column, around))
-                    case _, None | s.Call("rep_matrix", (s.Literal("0" | "0.0"), *_)):
+                match getattr(getattr(statement, "target", None), "indices", ()), statement.value:
+                    case _, None | s.Literal("0" | "0.0") | s.Call(
+                        "rep_matrix", (s.Literal("0" | "0.0"), *_)
+                    ):
                         pass
+                    case _, s.Call("identity_matrix" | "diag_matrix"):
+                        sides.add(statement)
+                    case (row, column), _ if _offset(row)[0] == _offset(column)[
+                        0
+                    ] and not self.scope.is_multiple(row):
+                        if step := _offset(row)[1] - _offset(column)[1]:
+                            sides.add(step > 0)
+                    case (s.Name(row), s.Name(column)), value if self._is_ordered(
+                        {row, column}, value, around
+                    ):
+                        sides.add(statement)
+                    case (s.Name(row), s.Index(_, (s.Name(own),))), _ if row == own:  # As `y[previous]` is.
+                        sides.add(statement)
                     case _:
                         return False
-        return one_sided == [True]
+        return len(sides) == 1
 
     def _weights_in_product(self, node: s.Expression) -> list[str]:
         """The matrices by which `W * y`, `dot_product(W[i], y)` or a function of both weights the rows."""
@@ -153,12 +242,8 @@ class SpatialLags:
 
     def _picks(self, value: s.Expression) -> Iterator[s.Expression]:
         """The indices by which loops pick rows of an outcome."""
-        for index in (use.indices[0] for use in self._uses(value)):
-            definitions = self.flow.values.get(str(index), [])
-            if str(index) in self.flow.declared_in_loop and len(definitions) == 1:
-                index = definitions[0]
-            if s.names_in(index) & self.scope.counters:
-                yield index
+        indices = (self._local(use.indices[0]) for use in self._uses(value))
+        return (index for index in indices if s.names_in(index) & self.scope.counters)
 
     def _row_counters(self, around: s.Body) -> set[str]:
         return {loop.variable for loop in loops_in(around) if self.flow.runs_over(loop, self.row_sizes)}
@@ -168,13 +253,22 @@ class SpatialLags:
         rows, total = self._row_counters(around), _total(statement)
         if total is None or str(index) not in rows - s.names_in(total):
             return False
-        return any(not _is_ordered(str(index), other, around) for other in rows - {str(index)})
+        steps = (item for item in s.find(around, s.Assign) if str(item.target) == str(total))
+        if isinstance(total, s.Name) and self.flow.is_summary(total) and all(map(_total, steps)):
+            return False  # One total of all pairs, which no row starts afresh.
+        pairs = [{str(index), other} for other in rows - {str(index)}]
+        # Two sums that are each one way, into one variable, may cover both.
+        way = str(index), s.listed(_conditions(around))
+        is_second = (
+            bool(pairs) and self.ways.setdefault((loops_in(around)[0], s.written(statement)[0]), way) != way
+        )
+        return is_second or not all(self._is_ordered(pair, statement.value, around) for pair in pairs)
 
     def _sums_neighbours(self, statement: s.Declare | s.Assign, index: s.Expression, around: s.Body) -> bool:
         """As `mean(y[listed[i]])`, `lag[i] += y[listed[i, k]]` and `lag[from[e]] += y[to[e]]` do."""
         flow, value, total = self.flow, statement.value, _total(statement)
         assert value is not None
-        steps_back = isinstance(index, s.Index) and any(_is_step(part, "-") for part in index.indices)
+        steps_back = isinstance(index, s.Index) and any(_offset(part)[1] < 0 for part in index.indices)
         if not isinstance(index, s.Index | s.Call) or not flow.lists_in(index) or steps_back:
             return False
         if self.scope.rank(index):
@@ -190,7 +284,9 @@ class SpatialLags:
 
     def _reads_both_sides(self, value: s.Expression) -> bool:
         """As `y[i - 1] + y[i + 1]` does. With `y[i]` or a parameter too, it is a difference or a residual."""
-        steps = [index for index in self._picks(value) if isinstance(index, s.Binary)]
-        before, after = ({str(step.left) for step in steps if step.operator == sign} for sign in "-+")
         own = any(all(isinstance(index, s.Name) for index in use.indices) for use in self._uses(value))
-        return bool(before & after) and not own and not self.flow.parameters(value)
+        return (
+            bool(_steps_both_ways(self._picks(value)) & self.scope.counters)
+            and not own
+            and not self.flow.parameters(value)
+        )

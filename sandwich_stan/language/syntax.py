@@ -82,7 +82,10 @@ class Index(Expression):
     indices: tuple[Expression, ...]
 
     def __str__(self) -> str:
-        return f"{self.base.above('^')}[{listed(self.indices)}]"
+        base = (
+            f"({self.base})" if isinstance(self.base, Unary) else self.base.above("^")
+        )  # Stan has no `a'[i]`.
+        return f"{base}[{listed(self.indices)}]"
 
 
 @dataclass(frozen=True, eq=False)

@@ -290,9 +290,9 @@ SCALARS = """functions {
   real binomial_kernel(real p, real k) { return k * log(p); }
   real exponential_kernel(real x, real rate) { return log(rate) - rate * x; } }
 data { int N; int K; int n; vector[N] y; matrix[N, K] X; real a; real b; vector[K] m; matrix[K, K] Q;
-  vector[n] other; } transformed data { real logged = log(a); real average = mean(other); }
-parameters { vector[K] beta; real mu; real<lower=0> sigma; real<lower=0, upper=1> p; simplex[K] shares; }
-model {
+  vector[n] other; } transformed data { real logged = log(a); real average = mean(other);
+  real less = a - 1; } parameters { vector[K] beta; real mu; real<lower=0> sigma; real<lower=0, upper=1> p;
+  simplex[K] shares; } model {
 """
 
 
@@ -314,7 +314,12 @@ model {
         "target += log1m_exp(-a * sigma);",
         "real eta = mu + beta[1] * a; target += log_inv_logit(eta);",
         "target += a * log(p) + (b - a) * log1m(p);",
-        "target += -a / 2 * log(sigma);",
+        "target += -a / 2 * log(sigma) - b / square(sigma);",
+        "target += -a * log(sigma); (mu - 1) / sigma ~ std_normal();",
+        "target += -average * log(sigma);",
+        "target += log(a * sigma) - a * sigma;",
+        "target += -(a / sigma) ^ b;",
+        "target += -0.5 * square(a - mu) / square(b * sigma);",
         "target += a * log1m(Phi(mu / sigma));",
         "target += lmultiply(a, p);",
         "target += log(p ^ a);",
@@ -349,6 +354,16 @@ def test_a_term_repeated_by_a_count_is_in_doubt(plan_of):
         "target += -0.5 * b * square(mu - a);",
         "target += -log(sigma) - 0.5 * square((log(sigma) - a) / b);",
         "target += -a * sigma;",
+        "target += -a * log(sigma);",
+        "target += -log(a * sigma);",
+        "target += -(a + 1) * log(square(sigma)) - b / square(sigma) + log(2 * sigma);",
+        "target += less * log(sigma) + lmultiply(b - 1, p);",
+        "target += (a - 1) * log(sigma) - (sigma / b) ^ a;",
+        "target += -a * sum(pow(abs(beta), b));",
+        "target += -dot_self(beta) / (2 * a * square(sigma));",
+        "target += -log1p(square(mu / (a * sigma)));",
+        "target += -a * sqrt(-log1m(square(p)));",
+        "target += -0.5 * trace(Q * inverse(beta * beta'));",
         "target += exponential_kernel(sigma, a);",
         "target += (a - 1) * log(p) + (b - 1) * log1m(p);",
         "target += (a - 1) * log(sigma) - b * sigma;",
@@ -423,6 +438,8 @@ def lags_of(plan):
         "for (i in 1:N) lag[i] = sum(W[i]' .* y);",
         "for (i in 1:N) lag[i] = near(W, y, i);",
         "lag = spread(W, y);",
+        "for (i in 1:N) lag[i] = (W')[i] * y;",
+        "real t; for (i in 1:N) { t = 0; for (j in 1:N) t += W[i, j] * y[j]; lag[i] = t; }",
         "for (t in 1:K) lag[from[t]:to[t]] = W * y[from[t]:to[t]];",
         "for (i in 1:N) for (j in 1:N) lag[i] += W[i, j] * y[j];",
         "for (i in 1:N) { real t = 0; for (j in 1:N) if (W[i, j] > 0) t = t + y[j]; lag[i] = t; }",
@@ -445,6 +462,16 @@ def test_a_lag_by_a_data_matrix_waits_for_the_data(plan_of, transformed):
         "for (i in 1:N) for (k in 1:K) { int j = listed[i, k]; lag[i] += y[j] / K; }",
         "for (i in 1:N) for (e in starts[i]:starts[i + 1] - 1) lag[i] += w[e] * y[to[e]];",
         "for (e in 1:E) lag[from[e]] += y[to[e]];",
+        "for (i in 1:N) for (j in i + 1:N) { lag[i] += y[j]; lag[j] += y[i]; }",
+        "for (i in 1:N) for (j in max(1, i - K):min(N, i + K)) if (i != j) lag[i] += y[j];",
+        "for (i in 1:N) for (j in 1:N) if (j == i - 1 || i == j - 1) lag[i] += y[j];",
+        "for (i in 1:N) for (j in 1:N) { if (j == i - 1) lag[i] += y[j]; if (j == i + 1) lag[i] += y[j]; }",
+        "matrix[N, N] L; for (t in 2:N) { L[t, t - 1] = 1; L[t - 1, t] = 1; } lag = L * y;",
+        "matrix[N, N] L; for (e in 1:E) L[from[e], to[e]] = 1; lag = L * y;",
+        "real t; for (i in 1:N) { t = 0; for (k in 1:K) t += y[listed[i, k]]; lag[i] = t / K; }",
+        "vector[K] t; for (n in 1:N) t[g[n]] += y[n]; lag = (t[g] - y) ./ (m[g] - 1);",
+        "vector[K] t; for (n in 1:N) t[g[n]] += y[n]; vector[K] v = t ./ m; for (n in 1:N) lag[n] = v[g[n]];",
+        "vector[K] t; for (k in 1:K) for (n in 1:N) if (g[n] == k) t[k] += y[n] / m[k]; lag = t[g];",
         "for (i in 2:N - 1) lag[i] = (y[i - 1] + y[i + 1]) / 2;",
     ],
 )
@@ -484,6 +511,22 @@ def test_a_spatial_lag_is_seen_in_any_form_of_likelihood(plan_of, statements):
         "real total = 0; for (t in 2:N) { total += y[g[t - 1]]; lag[g[t]] = total; }",
         "matrix[N, N] L = rep_matrix(0, N, N); for (t in 2:N) L[t, t - 1] = 1; lag = L * y;",
         "lag = W * time;",
+        "real last; for (t in 2:N) { last = 0; for (j in 1:t - 1) last += y[j]; lag[t] = last; }",
+        "real total = 0; for (n in 1:N) for (j in 1:N) total += W[n, j] * y[j]; lag = time / total;",
+        "matrix[N, N] H = X * inverse(X' * X) * X'; lag = time * sd(y - H * y);",
+        "real scale = sqrt(y' * W * y); lag = time / scale;",
+        "for (t in 1:N) for (j in 1:N) if (g[j] == g[t] && time[j] == time[t] - 1) lag[t] += y[j];",
+        "for (t in 1:N) for (j in 1:N) { real gap = time[t] - time[j]; if (gap > 0) lag[t] += y[j] / gap; }",
+        "for (t in 1:N) for (j in 1:N) lag[t] += (j < t) * y[j];",
+        "for (t in 1:N) for (j in 1:N) { if (j >= t) break; lag[t] += y[j]; }",
+        "matrix[N, N] L; for (t in 3:N) { L[t, t - 1] = 1; L[t, t - 2] = -1; } lag = L * y;",
+        "matrix[N, N] L; for (t in 1:N - 1) L[t + 1, t] = 1; lag = L * y;",
+        "matrix[N, N] L; for (t in 1:N) for (j in 1:N) L[t, j] = j < t ? 1 : 0; lag = L * y;",
+        "matrix[N, N] L; L[2:N, 1:N - 1] = identity_matrix(N - 1); lag = L * y;",
+        "matrix[N, N] L; for (t in 1:N) if (g[t] > 0) L[t, g[t]] = 1; lag = L * y;",
+        "vector[K] t; for (n in 1:N) { lag[n] = t[g[n]]; t[g[n]] += y[n]; }",
+        "vector[K] t; for (n in 1:N) t[g[n]] += y[n]; for (n in 1:N) if (g[n] > 1) lag[n] = t[g[n] - 1];",
+        "vector[K] t; for (n in 1:N) t[g[n]] += time[n]; lag = t[g];",
         "lag = X * (inverse(X' * X) * X' * y);",
         "real total = 0; for (e in 1:E) total += y[to[e]]; lag = time / total;",
     ],
@@ -491,6 +534,11 @@ def test_a_spatial_lag_is_seen_in_any_form_of_likelihood(plan_of, statements):
 def test_time_lags_and_covariates_are_not_spatial(plan_of, transformed):
     plan = plan_of(LAGGED, opening=lag_program(transformed))
     assert [(item.role, item.lag) for item in plan.summands] == [("likelihood", None)]
+
+
+def test_an_outcome_that_is_centred_in_its_groups_is_no_lag(plan_of):
+    opening = lag_program("vector[K] means; for (n in 1:N) means[g[n]] += y[n] / m[g[n]];")
+    assert lags_of(plan_of("y - means[g] ~ normal(X * beta, sigma);", opening=opening)) == set()
 
 
 def test_an_outcome_that_is_whitened_in_transformed_data_is_no_lag(plan_of):
