@@ -71,7 +71,7 @@ def _bootstrap(
         design = analysis.design
         maxima = find_mle(model, design.weights)
         estimate = estimate_at(analysis, maxima)
-        refits = plan_refits(job, design, maxima[0], estimate)
+        refits = plan_refits(model, design, maxima[0], estimate)
         work = (job.source, job.values, model.likelihood_statements, refits.weights(0))
         saved.claim(job.seed, "bootstrap", *work)
         run_refits(refits, model, draws, executor, saved, show)

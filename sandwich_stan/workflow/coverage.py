@@ -251,7 +251,7 @@ def _pooled_truth(runner: _Runner, plan: _Plan, sets: int, saved: Checkpoint) ->
 def _replicate(make_job: Callable[[], Job], plan: _Plan) -> dict[str, Any]:
     """One data set's intervals or its refusal, as JSON holds them."""
     try:
-        with make_job().open() as model:
+        with make_job().open(alone=True) as model:
             return _intervals(begin(model, plan.options), plan)
     except _REFUSALS as refusal:
         return {"failure": str(refusal)}

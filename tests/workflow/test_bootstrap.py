@@ -3,6 +3,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy.special import lambertw
 
 import sandwich_stan as ss
 from sandwich_stan.errors import OptionError, StorageError
@@ -109,3 +110,25 @@ def test_each_refit_is_weighted_least_squares(data, options):
     errors = (fit.stan_variable("beta") - exact) / exact.std(axis=0)
     assert np.abs(errors).max() < 0.01
     assert errors.std() < 0.002
+
+
+@pytest.mark.filterwarnings("ignore::sandwich_stan.errors.SandwichWarning")
+@pytest.mark.parametrize("seed", [3, 5, 7])
+def test_beside_a_bound_each_refit_is_a_maximum_or_is_counted_as_failed(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.poisson(1.7, 200) * (rng.random(200) > 0.02)
+    fit = ss.bootstrap(
+        "zero_inflated_poisson_regression", {"X": np.ones((200, 1)), "y": y}, draws=100, seed=5
+    )
+    exact = []
+    for index in range(100):
+        weights = fit.design.draw_weights(random_stream(5, f"refit {index}"))
+        mean, positive = np.average(y, weights=weights), np.average(y > 0, weights=weights)
+        # The rate is that of the positive counts, as a truncated Poisson. The other zeros are extra.
+        ratio = mean / positive
+        exact.append(1 - mean / (ratio + lambertw(-ratio * np.exp(-ratio)).real))
+    exact = np.array(exact)
+    kept = np.abs(exact[:, None] - fit.stan_variable("theta")).min(axis=1) < 1e-6
+    assert kept.sum() == 100 - fit.failed < 90
+    # A maximum within a tenth of a standard error of the bound counts as lying on it.
+    assert kept[exact > 0.005].all()

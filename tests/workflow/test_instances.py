@@ -7,6 +7,9 @@ import pytest
 
 import sandwich_stan as ss
 from sandwich_stan.engine.failure import StanFailure
+from sandwich_stan.engine.worker import Worker
+from sandwich_stan.workflow.fitting import refits
+from sandwich_stan.workflow.program import instances
 from sandwich_stan.workflow.program.job import prepare
 
 ROWS = 30_000
@@ -43,12 +46,31 @@ def test_a_large_batch_is_shared_and_keeps_its_order(data, cores, count):
     np.testing.assert_allclose(gradients[:, :8], residuals @ data["X"] / np.exp(points[:, 8:]), rtol=1e-8)
 
 
-def test_an_estimate_does_not_depend_on_the_cores(data, cores):
+@pytest.fixture
+def started(monkeypatch):
+    """One item for each worker that starts."""
+    found = []
+    monkeypatch.setattr(instances, "Worker", lambda *given: found.append(1) or Worker(*given))
+    return found
+
+
+def test_an_estimate_does_not_depend_on_the_cores(data, cores, started):
     tables = []
     for count in (1, 4):
         cores(count)
+        started.clear()
         tables.append(ss.optimize("normal_regression", data).summary())
+        assert len(started) == count
     np.testing.assert_allclose(*tables, rtol=1e-7)
+
+
+def test_tasks_that_fill_the_cores_start_no_workers_of_their_own(data, cores, started, monkeypatch):
+    cores(2)
+    monkeypatch.setattr(loky, "cpu_count", lambda: 2)
+    monkeypatch.setattr(refits, "_FAR", 0)  # Every refit then asks for a batch.
+    monkeypatch.setattr(refits, "_TASK_SECONDS", 1e6)
+    ss.bootstrap("normal_regression", data, draws=21, seed=1)
+    assert len(started) == 2 + 2
 
 
 def test_a_point_that_another_worker_rejects_has_its_message(data, cores):

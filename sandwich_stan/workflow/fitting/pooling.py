@@ -36,7 +36,7 @@ class Probe:
 
 def measure(make_job: Callable[[], Job], options: Options, probe: Probe) -> tuple[np.ndarray, np.ndarray]:
     """One set's whitened gradient and curvature of the log-likelihood."""
-    with make_job().open() as model:
+    with make_job().open(alone=True) as model:
         _check_same_scale(model, probe.point, probe.parameters)
         gradients = gradients_of(model, prior=False, weights=_weights(model, options))
         curvature = whitened_curvature(gradients, probe.point, probe.basis, _CURVATURE_STEP)
@@ -50,7 +50,7 @@ def find_truth(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The parameters' pseudo-true values and their Monte Carlo errors. `measure_all` measures every set."""
     with ExitStack() as stack:
-        models = [stack.enter_context(job.open()) for job in pilots]
+        models = [stack.enter_context(job.open(alone=True)) for job in pilots]
         point, basis = _start(models, options)
         for _ in range(_ROUNDS):
             measured = measure_all(Probe(point, models[0].constrain(point[None])[0], basis))

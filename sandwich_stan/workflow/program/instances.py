@@ -60,8 +60,8 @@ class _Cache:
 class Instances:
     """A job's instances. It starts with one worker, and adds others when large batches repay them."""
 
-    def __init__(self, job: "Job") -> None:
-        self._job = job
+    def __init__(self, job: "Job", alone: bool) -> None:
+        self._job, self._alone = job, alone
         self._bytes = sum(getattr(value, "nbytes", 0) for value in job.values.values())
         self._copies = _SPARE_BYTES // (self._bytes + 1)
         self._caches = [_Cache(job, min(_MOST_INSTANCES, max(1, self._copies)))]
@@ -105,6 +105,8 @@ class Instances:
         return results
 
     def _workers_for(self, points: int) -> int:
+        if self._alone:
+            return 1
         rows = self._job.layout.rows.count if self._job.layout else 0
         work = self._bytes + _BYTES_A_ROW * rows
         if len(self._caches) == 1 and points >= _SEVERAL_POINTS and points * work >= _WORTH_SHARING:

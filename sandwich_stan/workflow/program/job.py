@@ -53,8 +53,9 @@ class Job:
         """Stan's message about the derived program, with the user's files and lines."""
         return self.program.cite(message, self.plan.lines).replace("sandwich_out_", "")
 
-    def open(self) -> Model:
-        model = Model(self)
+    def open(self, *, alone: bool = False) -> Model:
+        """With `alone` the model keeps to one worker, as it should when other tasks fill the cores."""
+        model = Model(self, alone)
         try:
             if self.layout is None:
                 self.layout = prove(model)
@@ -62,7 +63,7 @@ class Job:
             model.close()
             self.plan = _plan(self.program, self.values, "log_lik")
             self.build = _build(self.plan, self.user_header)
-            return self.open()
+            return self.open(alone=alone)
         except BaseException:
             model.close()
             raise

@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 class Model:
     """Get one from `Job.open`. `points` are unconstrained, of shape (k, dimension)."""
 
-    def __init__(self, job: "Job") -> None:
+    def __init__(self, job: "Job", alone: bool) -> None:
         self.job = job
-        self._instances = Instances(job)
+        self._instances = Instances(job, alone)
 
     def __enter__(self) -> Self:
         return self
