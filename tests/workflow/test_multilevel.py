@@ -277,9 +277,13 @@ def test_a_spline_with_many_rows_is_adjusted_but_its_scale_is_not(program):
     assert set(fit.model_based) == {"smoothness"}
 
 
-@pytest.mark.parametrize("size", [2, 60])
-def test_few_draws_score_the_units_only_where_all_would_give_the_same(program, size, monkeypatch):
-    data, scored, moments = mixed(40, size, CENTRED, slopes=0.5), [], UnitScorer.moments
+@pytest.mark.parametrize(
+    ("groups", "size", "outlier", "few"),
+    [(80, 60, 0, True), (40, 2, 0, False), (12, 20, 0, False), (20, 20, 8, False)],
+)
+def test_few_draws_score_the_units_only_where_all_agree(program, groups, size, outlier, few, monkeypatch):
+    data, scored, moments = mixed(groups, size, CENTRED, slopes=0.5), [], UnitScorer.moments
+    data["y"] += outlier * (data["group"] == 1)
 
     def recording(self, draws, *rest):
         scored.append(len(draws))
@@ -287,7 +291,7 @@ def test_few_draws_score_the_units_only_where_all_would_give_the_same(program, s
 
     monkeypatch.setattr(UnitScorer, "moments", recording)
     fit = ss.sample(program, data, **SHORT)
-    assert (sum(scored) < 100) == (size == 60)
+    assert (sum(scored) < 100) == few
     monkeypatch.setattr(adjustment, "_NEGLIGIBLE_NOISE", 0)
     np.testing.assert_allclose(
         fit.summary()["ratio"], ss.sample(program, data, **SHORT).summary()["ratio"], 0.01

@@ -25,6 +25,8 @@ _DRAWS_A_COEFFICIENT = 8
 _SPARE_DRAWS = 18
 # That is enough if Monte Carlo noise is under this share of W, and hides less than this mean leverage.
 _NEGLIGIBLE_NOISE, _NEGLIGIBLE_LEVERAGE = 0.01, 0.002
+# The halves share their leverage correction, so they cannot show its noise. That matters above this leverage.
+_LOW_LEVERAGE = 0.25
 _FEWEST_DRAWS = 100
 _MOST_HELD_SCALES = 12
 _MOST_CURVATURE_ENTRIES = 100_000_000
@@ -204,7 +206,11 @@ def _from_halves(parts: list[MarginalScores], skewness: Array) -> _Variance:
     matrix = symmetric(first.T @ second) + prior
     noise = np.square(first - second).sum(axis=0) / 2 / np.maximum(np.diag(matrix), 1.0)
     lost = np.einsum("gii->i", (parts[0].curvatures + parts[1].curvatures) / 2 - curvatures) / len(first)
-    precise = noise.max() < _NEGLIGIBLE_NOISE and np.abs(lost).max() < _NEGLIGIBLE_LEVERAGE
+    precise = (
+        noise.max() < _NEGLIGIBLE_NOISE
+        and np.abs(lost).max() < _NEGLIGIBLE_LEVERAGE
+        and leverage.max() < _LOW_LEVERAGE
+    )
     scores = (parts[0].scores + parts[1].scores) / 2
     return _Variance(matrix, scores, (first + second) / 2, leverage, bool(precise))
 
