@@ -1,6 +1,6 @@
 """Pareto smoothed importance sampling (PSIS), for many sets of weights at once.
 
-The results equal ArviZ's, which goes set by set and takes several times as long.
+Ties apart, the results equal ArviZ's, which goes set by set and takes several times as long.
 """
 
 import numpy as np
@@ -9,6 +9,8 @@ from sandwich_stan.stats.likelihood import Array
 
 # The shape is shrunk toward 1/2, as if so many more draws had shown that value.
 _PRIOR_DRAWS = 10
+# Weights are even if none is this many times their mean.
+_EVEN = 2.0
 
 
 def log_mean_exp(values: Array) -> Array:
@@ -24,7 +26,7 @@ def smoothed_log_weights(removed: Array, efficiency: float) -> tuple[Array, Arra
     """Normalised log weights (units, k) that take `removed` (units, k) from the log posterior, and Pareto k.
 
     The largest weights are replaced by the quantiles of a generalised Pareto distribution fitted to them.
-    They stay raw where the fit fails, with k infinite, and where they are level, with k = 0.
+    They stay raw where that fails, or the largest are tied. Then k is 0 if they are even, and else infinite.
     """
     draws = removed.shape[1]
     length = min(draws // 5, int(3 * np.sqrt(draws / efficiency)))
@@ -44,7 +46,8 @@ def smoothed_log_weights(removed: Array, efficiency: float) -> tuple[Array, Arra
         smoothed = np.where(fitted[:, None], np.minimum(np.log(quantiles), 0.0), tail[:, 1:])
         np.put_along_axis(log_weights, places[:, 1:], smoothed, 1)
         log_weights -= log_mean_exp(log_weights)[:, None] + np.log(draws)
-    return log_weights, np.where(fitted, shape, np.where(level, 0.0, np.inf))
+    even = level & (log_weights.max(axis=1) < np.log(_EVEN / draws))
+    return log_weights, np.where(fitted, shape, np.where(even, 0.0, np.inf))
 
 
 def _fit_tail(excesses: Array) -> tuple[Array, Array]:

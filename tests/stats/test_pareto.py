@@ -35,3 +35,9 @@ def test_a_constant_term_has_equal_weights():
     assert np.exp(log_weights[0]) == pytest.approx(1 / 400)
     assert pareto_k[0] == 0
     assert log_weights[1, 0] > log_weights[1, -1]
+
+
+def test_a_chain_stuck_where_a_unit_fits_worst_marks_it_as_failed():
+    removed = np.random.default_rng(0).normal(size=(1, 2000))
+    removed[0, :40] = -9
+    assert smoothed_log_weights(removed, 1.0)[1].tolist() == [np.inf]
