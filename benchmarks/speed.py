@@ -7,8 +7,10 @@ python benchmarks/speed.py --work log_lik small --rows 1000 10000 --repeats 5
 import argparse
 import json
 import logging
+import os
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -99,6 +101,8 @@ def main() -> None:
     options = _parse_arguments()
     warnings.simplefilter("ignore")
     logging.getLogger("cmdstanpy").disabled = True
+    for setting in ("SANDWICH_STAN_OPTIMIZATION", "OMP_NUM_THREADS"):
+        os.environ.pop(setting, None)
     use_stock_cmdstan()
     bench = Bench(options.chains, options.cpu_time)
     plan = [
@@ -163,8 +167,10 @@ def _quality(runs: Sequence[Timing]) -> tuple[str, str]:
     if not pairs:
         return "", ""
     bulk, tail = (median(pair[kind][0] / pair[kind][1] for pair in pairs) for kind in (0, 1))
-    ours, baseline = (sum(run.unconverged[side] for run in runs if run.unconverged) for side in (0, 1))
-    fault = "low ESS" if min(bulk, tail) < LEAST_ESS_RATIO else "R-hat or divergences" * (ours > baseline)
+    ours, baseline = (
+        Counter(name for run in runs if run.faults for name in run.faults[side]) for side in (0, 1)
+    )
+    fault = "low ESS" if min(bulk, tail) < LEAST_ESS_RATIO else ", ".join(ours - baseline)
     return f"{bulk:.2f}, {tail:.2f}", fault
 
 

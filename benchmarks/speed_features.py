@@ -76,15 +76,18 @@ def _time_features(bench: Bench, case: Case) -> dict[str, tuple[float, float | N
 
 
 def growth(bench: Bench) -> Iterator[str]:
-    """Markdown. Ten times the rows may cost twelve times the time and the memory."""
-    yield "| Call | Rows | Seconds | Growth | Peak GB, all processes | Growth |"
-    yield "|---|--:|--:|--:|--:|--:|"
+    """Markdown. Ten times the rows may cost twelve times the time and the memory, up to 2 GB."""
+    yield "| Call | Rows | Seconds | Growth | Peak GB, all processes | Growth | Verdict |"
+    yield "|---|--:|--:|--:|--:|--:|---|"
     for verb, sizes in _GROWTH.items():
         before = None
         for rows in sizes:
             now = _footprint(verb, rows, f"chains={bench.chains}, " * (verb == "sample"))
             slower, larger = (f"{now[i] / before[i]:.1f}" if before else "" for i in (0, 1))
-            yield f"| `ss.{verb}` | {rows:,} | {now[0]:.2f} | {slower} | {now[1]:.2f} | {larger} |"
+            met = now[1] < 2 and all(now[i] <= 12 * (before or now)[i] for i in (0, 1))
+            verdict = "" if before is None else "met" if met else "**missed**"
+            figures = f"{now[0]:.2f} | {slower} | {now[1]:.2f} | {larger}"
+            yield f"| `ss.{verb}` | {rows:,} | {figures} | {verdict} |"
             before = now
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import arviz_base
 import arviz_stats
 import cmdstanpy
+import numpy as np
 from speed_cases import Case, stock_model
 
 import sandwich_stan as ss
@@ -24,7 +25,7 @@ COMMAND = str(Path(sys.executable).with_name("sandwich-stan"))
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds on each side. For sampling, also each side's smallest ESS and whether its chains look bad."""
+    """Seconds on each side. For sampling, also each side's smallest ESS and its convergence warnings."""
 
     work: str
     case: str
@@ -32,7 +33,7 @@ class Timing:
     baseline: float
     bulk: tuple[float, float] | None = None
     tail: tuple[float, float] | None = None
-    unconverged: tuple[bool, bool] | None = None
+    faults: tuple[list[str], list[str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ class Bench:
         result = work()
         return clock() - began, result
 
+    def both(
+        self, ours: Callable[[], Any], baseline: Callable[[], Any], seed: int
+    ) -> list[tuple[float, Any]]:
+        """Time both sides. They take turns to go first."""
+        order = 1 if seed % 2 == 0 else -1
+        return [self.time(work) for work in (ours, baseline)[::order]][::order]
+
     def arguments(self, case: Case, seed: int) -> dict[str, Any]:
         """The sampler's arguments, the same on both sides."""
         lengths = {"iter_warmup": 200, "iter_sampling": 200} if case.rows >= 100_000 else {}
@@ -56,72 +64,97 @@ def sampling(bench: Bench, work: str, case: Case, seed: int) -> Iterator[Timing]
     """`ss.sample`, and from 10,000 rows `ss.adjust` on the baseline's own fit."""
     data, model, arguments = case.data(), stock_model(case.path), bench.arguments(case, seed)
 
-    def ours(work: str, **changes: Any) -> tuple[Timing, ss.SandwichFit]:
-        def run() -> ss.SandwichFit:
-            fit = ss.sample(case.path, data, **(arguments | changes))
-            fit.summary(), fit.to_arviz()
-            return fit
-
-        seconds, fit = bench.time(run)
-        return Timing(work, str(case), seconds, baseline, **_quality(fit, plain)), fit
+    def ours(**changes: Any) -> ss.SandwichFit:
+        fit = ss.sample(case.path, data, **(arguments | changes))
+        fit.summary(), fit.to_arviz()
+        return fit
 
     with tempfile.TemporaryDirectory() as folder:
-        baseline, (plain, _) = bench.time(lambda: _plain(model, data, folder, arguments))
-        timing, fit = ours(work)
+        (seconds, fit), (baseline, (plain, _)) = bench.both(
+            ours, lambda: _plain(model, data, folder, arguments), seed
+        )
+        timing = Timing(work, str(case), seconds, baseline, **_quality([(fit, plain)]))
         yield timing
         if work == "log_lik":
             more, _ = bench.time(lambda: fit.to_arviz(adjusted=False).load())
-            yield replace(timing, work="in_memory", ours=timing.ours + more)
+            yield replace(timing, work="in_memory", ours=seconds + more)
         if "iter_warmup" in arguments and case.program != "multilevel":
-            yield ours("own_warmup", iter_warmup=None)[0]
+            seconds, fit = bench.time(lambda: ours(iter_warmup=None))
+            yield Timing("own_warmup", str(case), seconds, baseline, **_quality([(fit, plain)]))
         if case.rows >= 10_000:
             seconds, _ = bench.time(lambda: ss.adjust(plain, case.path, data, show_progress=False).summary())
             kind = "adjust_multilevel" if case.program == "multilevel" else "adjust"
             yield Timing(kind, str(case), seconds, baseline)
 
 
-def _quality(fit: ss.SandwichFit, plain: cmdstanpy.CmdStanMCMC) -> dict[str, Any]:
-    names = fit.record.variables.parameters
-    columns = [i for i, column in enumerate(plain.column_names) if column.partition("[")[0] in names]
-    sides = fit.columns(fit.posterior, names), plain.draws()[:, :, columns].swapaxes(0, 1)
-    divergences = fit.sample_stats["divergent__"].sum(), plain.divergences.sum()
-    # R-hat's chance excess over 1 goes as the inverse of the chains' length.
-    limit = 1 + 0.01 * 1000 / sides[0].shape[1]
+def _quality(pairs: list[tuple[ss.SandwichFit, cmdstanpy.CmdStanMCMC]]) -> dict[str, Any]:
+    """Each side's smallest ESS and its warnings, over the parameters of all its fits."""
+    ours, theirs = [], []
+    for fit, plain in pairs:
+        names = fit.record.variables.parameters
+        columns = [i for i, column in enumerate(plain.column_names) if column.partition("[")[0] in names]
+        ours.append((fit.columns(fit.posterior, names), fit.sample_stats))
+        stats = {name: values.T for name, values in plain.method_variables().items()}
+        theirs.append((plain.draws()[:, :, columns].swapaxes(0, 1), stats))
     return {
-        "bulk": tuple(float(ess_bulk(side).min()) for side in sides),
-        "tail": tuple(float(ess_tail(side).min()) for side in sides),
-        "unconverged": tuple(
-            bool(r_hat_and_ess(side)[0].max() > limit or count)
-            for side, count in zip(sides, divergences, strict=True)
-        ),
+        "bulk": tuple(min(float(ess_bulk(draws).min()) for draws, _ in side) for side in (ours, theirs)),
+        "tail": tuple(min(float(ess_tail(draws).min()) for draws, _ in side) for side in (ours, theirs)),
+        "faults": tuple(sorted({name for fit in side for name in _faults(*fit)}) for side in (ours, theirs)),
     }
+
+
+def _faults(draws: np.ndarray, stats: dict[str, np.ndarray]) -> list[str]:
+    """The warnings of CmdStan's `diagnose`, and this package's own for R-hat. `stats` are (chain, draw)."""
+    r_hat, energy = r_hat_and_ess(draws)[0].max(), stats["energy__"]
+    found = {
+        "R-hat over 1.01": r_hat > 1.01,
+        "R-hat over 1.05": r_hat > 1.05,
+        "divergences": stats["divergent__"].any(),
+        "tree depth": (stats["treedepth__"] >= 10).any(),
+        "low E-BFMI": (np.square(np.diff(energy)).mean(axis=1) / energy.var(axis=1)).min() < 0.3,
+    }
+    return [name for name, present in found.items() if present]
 
 
 def comparing(bench: Bench, work: str, case: Case, seed: int) -> Iterator[Timing]:
     data, arguments = case.data(), bench.arguments(case, seed)
     paths = {name: Case(name, case.rows).path for name in ("glm_log_lik", "negative_binomial_log_lik")}
     models = {name: stock_model(path) for name, path in paths.items()}
+
+    def ours() -> list[ss.SandwichFit]:
+        fits = {name: ss.sample(path, data, **arguments) for name, path in paths.items()}
+        ss.compare(fits)
+        return list(fits.values())
+
+    def theirs() -> list[cmdstanpy.CmdStanMCMC]:
+        fits = {name: _plain(model, data, f"{folder}/{name}", arguments) for name, model in models.items()}
+        arviz_stats.compare({name: tree for name, (_, tree) in fits.items()})
+        return [fit for fit, _ in fits.values()]
+
     with tempfile.TemporaryDirectory() as folder:
-        baseline, _ = bench.time(
-            lambda: arviz_stats.compare({n: _plain(m, data, folder, arguments)[1] for n, m in models.items()})
-        )
-    seconds, _ = bench.time(
-        lambda: ss.compare({n: ss.sample(p, data, **arguments) for n, p in paths.items()})
-    )
-    yield Timing(work, f"Poisson and negative binomial, {str(case).partition(', ')[2]}", seconds, baseline)
+        (seconds, fits), (baseline, plain) = bench.both(ours, theirs, seed)
+        quality = _quality(list(zip(fits, plain, strict=True)))
+    title = f"Poisson and negative binomial, {str(case).partition(', ')[2]}"
+    yield Timing(work, title, seconds, baseline, **quality)
 
 
 def optimizing(bench: Bench, work: str, case: Case, seed: int) -> Iterator[Timing]:
     data, model = case.data(), stock_model(case.path)
-    baseline, _ = bench.time(lambda: model.optimize(data, seed=seed, require_converged=False))
-    seconds, _ = bench.time(lambda: ss.optimize(case.path, data, seed=seed, show_progress=False).summary())
+    (seconds, _), (baseline, _) = bench.both(
+        lambda: ss.optimize(case.path, data, seed=seed, show_progress=False).summary(),
+        lambda: model.optimize(data, seed=seed, require_converged=False),
+        seed,
+    )
     yield Timing(work, str(case), seconds, baseline)
 
 
 def bootstrapping(bench: Bench, work: str, case: Case, seed: int) -> Iterator[Timing]:
     data, model = case.data(), stock_model(case.path)
-    twenty, _ = bench.time(lambda: [model.optimize(data, seed=i, require_converged=False) for i in range(20)])
-    seconds, _ = bench.time(lambda: ss.bootstrap(case.path, data, draws=1000, seed=seed, show_progress=False))
+    (seconds, _), (twenty, _) = bench.both(
+        lambda: ss.bootstrap(case.path, data, draws=1000, seed=seed, show_progress=False),
+        lambda: [model.optimize(data, seed=i, require_converged=False) for i in range(20)],
+        seed,
+    )
     yield Timing(work, str(case), seconds, 50 * twenty)
 
 
