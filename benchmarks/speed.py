@@ -163,6 +163,8 @@ def table(timings: Sequence[Timing]) -> Iterator[str]:
 
 def _quality(runs: Sequence[Timing]) -> tuple[str, str]:
     """Our smallest ESS over the baseline's, and why the ratio of times does not count, if it does not."""
+    if any(run.stopped for run in runs):
+        return "", "the baseline was stopped"
     pairs = [(run.bulk, run.tail) for run in runs if run.bulk and run.tail]
     if not pairs:
         return "", ""
@@ -176,8 +178,14 @@ def _quality(runs: Sequence[Timing]) -> tuple[str, str]:
 
 def _judge(ratio: float, target: float | None, fault: str) -> str:
     if target is None:
-        return "none | "
-    verdict = "**missed**" if ratio > target else f"**void**: {fault}" if fault else "met"
+        return f"none | {fault}"
+    verdict = (
+        "**missed**"
+        if ratio > target and "stopped" not in fault
+        else f"**void**: {fault}"
+        if fault
+        else "met"
+    )
     return f"{target:g} | {verdict}"
 
 

@@ -7,7 +7,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ import sandwich_stan as ss
 from sandwich_stan.stats.convergence import ess_bulk, ess_tail, r_hat_and_ess
 
 COMMAND = str(Path(sys.executable).with_name("sandwich-stan"))
+# After a short warmup, plain Stan may be left with a step size at which its chains would take hours.
+LONGEST_SHORT_CHAIN = 240
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Timing:
     bulk: tuple[float, float] | None = None
     tail: tuple[float, float] | None = None
     faults: tuple[list[str], list[str]] | None = None
+    stopped: bool = False  # The baseline did not finish.
 
 
 @dataclass(frozen=True)
@@ -69,19 +72,27 @@ def sampling(bench: Bench, work: str, case: Case, seed: int) -> Iterator[Timing]
         fit.summary(), fit.to_arviz()
         return fit
 
+    def theirs() -> cmdstanpy.CmdStanMCMC | None:
+        limit = LONGEST_SHORT_CHAIN if "iter_warmup" in arguments else None
+        try:
+            return _plain(model, data, folder, arguments | {"timeout": limit})[0]
+        except TimeoutError:
+            return None
+
+    def timed(work: str, seconds: float, fit: ss.SandwichFit) -> Timing:
+        quality = {"stopped": True} if plain is None else _quality([(fit, plain)])
+        return Timing(work, str(case), seconds, baseline, **quality)
+
     with tempfile.TemporaryDirectory() as folder:
-        (seconds, fit), (baseline, (plain, _)) = bench.both(
-            ours, lambda: _plain(model, data, folder, arguments), seed
-        )
-        timing = Timing(work, str(case), seconds, baseline, **_quality([(fit, plain)]))
-        yield timing
+        (seconds, fit), (baseline, plain) = bench.both(ours, theirs, seed)
+        yield timed(work, seconds, fit)
         if work == "log_lik":
-            more, _ = bench.time(lambda: fit.to_arviz(adjusted=False).load())
-            yield replace(timing, work="in_memory", ours=seconds + more)
+            yield timed(
+                "in_memory", seconds + bench.time(lambda: fit.to_arviz(adjusted=False).load())[0], fit
+            )
         if "iter_warmup" in arguments and case.program != "multilevel":
-            seconds, fit = bench.time(lambda: ours(iter_warmup=None))
-            yield Timing("own_warmup", str(case), seconds, baseline, **_quality([(fit, plain)]))
-        if case.rows >= 10_000:
+            yield timed("own_warmup", *bench.time(lambda: ours(iter_warmup=None)))
+        if case.rows >= 10_000 and plain is not None:
             seconds, _ = bench.time(lambda: ss.adjust(plain, case.path, data, show_progress=False).summary())
             kind = "adjust_multilevel" if case.program == "multilevel" else "adjust"
             yield Timing(kind, str(case), seconds, baseline)
