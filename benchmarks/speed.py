@@ -179,14 +179,9 @@ def _quality(runs: Sequence[Timing]) -> tuple[str, str]:
 def _judge(ratio: float, target: float | None, fault: str) -> str:
     if target is None:
         return f"none | {fault}"
-    verdict = (
-        "**missed**"
-        if ratio > target and "stopped" not in fault
-        else f"**void**: {fault}"
-        if fault
-        else "met"
-    )
-    return f"{target:g} | {verdict}"
+    if ratio > target and "stopped" not in fault:  # A stopped baseline gives only a bound on the ratio.
+        return f"{target:g} | **missed**"
+    return f"{target:g} | **void**: {fault}" if fault else f"{target:g} | met"
 
 
 def _read(log: Path | None) -> list[Timing]:
